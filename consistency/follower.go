@@ -1,0 +1,250 @@
+package consistency
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	minReadLease = time.Millisecond
+	maxReadLease = 5 * time.Millisecond
+	// liftDelay lets a lift travel with the next call instead of costing one.
+	liftDelay = time.Millisecond
+	// lingerDelay keeps a contended fence up until the next writer's is, who then
+	// has no read lease to wait for while it holds the row's lock.
+	lingerDelay = 4 * time.Millisecond
+	probeEvery  = 50 * time.Millisecond
+)
+
+// A follower makes this process's calls to the log, one at a time, and applies
+// the replies to its mirror. Whoever needs a call joins the next round.
+type follower struct {
+	client   redis.UniversalClient
+	holder   string
+	timeout  time.Duration
+	database func() string
+	failed   func(error)
+	wake     chan struct{}
+
+	trusted  atomic.Pointer[trust]
+	contact  atomic.Pointer[contact]
+	slow     atomic.Bool  // reads do not wait for Redis
+	unlifted atomic.Int64 // finished commits, not lingering, that the mirror still shows as fenced
+
+	mu         sync.Mutex
+	next       *round
+	current    *round
+	lifts      []*fence
+	liftTimer  *time.Timer
+	liftsDue   bool // liftTimer is running
+	tracked    []Tag
+	lastDemand time.Duration // when a read last had to wait
+
+	// Only run reads these.
+	mirror     *mirror
+	roundTrips [8]time.Duration
+	calls      int
+}
+
+// trust is a mirror with its read lease.
+type trust struct {
+	mirror         *mirror
+	renewAt, until time.Duration
+	renewing       atomic.Bool
+}
+
+// contact is the outcome of the last call.
+type contact struct {
+	history      string
+	at           time.Duration
+	err          error
+	failingSince time.Duration
+}
+
+type round struct {
+	fences, renewals, lifts []*fence
+	wantLease               bool
+
+	done chan struct{}
+	err  error
+}
+
+func (f *follower) nextLocked() *round {
+	if f.next == nil {
+		f.next = &round{done: make(chan struct{})}
+		select {
+		case f.wake <- struct{}{}:
+		default:
+		}
+	}
+	return f.next
+}
+
+// join returns the next round, after letting add, if given, put work into it.
+func (f *follower) join(add func(*round)) *round {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	next := f.nextLocked()
+	if add != nil {
+		add(next)
+	}
+	return next
+}
+
+// mirrorFor returns a mirror that has every record from before start, or nil.
+func (f *follower) mirrorFor(ctx context.Context, start time.Duration) *mirror {
+	trusted := f.trusted.Load()
+	if start < trusted.until {
+		if start >= trusted.renewAt && trusted.renewing.CompareAndSwap(false, true) {
+			f.join(func(r *round) { r.wantLease = true })
+		}
+		return trusted.mirror
+	}
+	for start >= trusted.until {
+		if f.slow.Load() {
+			f.probe()
+			return nil
+		}
+		if !f.wait(ctx, f.roundFor(start), start+f.timeout) {
+			return nil
+		}
+		trusted = f.trusted.Load()
+	}
+	return trusted.mirror
+}
+
+// roundFor picks the round most likely to be the first to cover start.
+func (f *follower) roundFor(start time.Duration) *round {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	// A lease makes writers wait, so only a process that is busy takes one.
+	busy := start-max(f.lastDemand, f.trusted.Load().until) < minReadLease
+	f.lastDemand = start
+	if f.current != nil && f.current.wantLease {
+		return f.current
+	}
+	next := f.nextLocked()
+	next.wantLease = next.wantLease || busy
+	return next
+}
+
+// wait waits for a round on behalf of a read.
+func (f *follower) wait(ctx context.Context, r *round, deadline time.Duration) bool {
+	if await(ctx, r.done, deadline) {
+		return r.err == nil
+	}
+	if ctx.Err() == nil {
+		f.slow.Store(true)
+	}
+	return false
+}
+
+// probe finds out, without waiting, whether a failing Redis has recovered.
+func (f *follower) probe() {
+	if now()-f.contact.Load().at < probeEvery {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.current == nil {
+		f.nextLocked()
+	}
+}
+
+func (f *follower) settle(ctx context.Context) bool {
+	return f.unlifted.Load() > 0 && !f.slow.Load() && f.wait(ctx, f.join(nil), now()+f.timeout)
+}
+
+// lift queues the lift of a fence whose commit has ended.
+func (f *follower) lift(ended *fence) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	ended.liftAt = now()
+	if ended.contended.Load() {
+		ended.lingers, ended.liftAt = true, ended.liftAt+lingerDelay
+	} else {
+		f.unlifted.Add(1)
+	}
+	f.lifts = append(f.lifts, ended)
+	f.scheduleLiftsLocked(liftDelay)
+}
+
+func (f *follower) scheduleLiftsLocked(delay time.Duration) {
+	if !f.liftsDue && len(f.lifts) > 0 {
+		f.liftsDue = true
+		f.liftTimer.Reset(delay)
+	}
+}
+
+func (f *follower) flushLifts() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.liftsDue = false
+	if len(f.lifts) > 0 {
+		f.nextLocked()
+	}
+}
+
+func (f *follower) track(column Tag) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !slices.Contains(f.tracked, column) {
+		f.tracked = append(f.tracked, column)
+		f.nextLocked()
+	}
+}
+
+func (f *follower) run(ctx context.Context) {
+	defer f.liftTimer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.wake:
+		}
+		r, tracked := f.begin()
+		r.err = f.exchange(ctx, r, tracked)
+		f.end(r)
+	}
+}
+
+func (f *follower) begin() (*round, []Tag) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r, start := f.next, now()
+	f.current, f.next = r, nil
+	f.lifts = slices.DeleteFunc(f.lifts, func(ended *fence) bool {
+		if ended.liftAt <= start {
+			r.lifts = append(r.lifts, ended)
+		}
+		return ended.liftAt <= start
+	})
+	if len(f.lifts) == 0 && f.liftsDue {
+		f.liftsDue = !f.liftTimer.Stop()
+	}
+	return r, f.tracked
+}
+
+func (f *follower) end(r *round) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, ended := range r.lifts {
+		// A lift that failed is tried again until the fence has expired anyway.
+		if r.err != nil && now() < ended.liftAt+FenceLease {
+			f.lifts = append(f.lifts, ended)
+		} else if !ended.lingers {
+			f.unlifted.Add(-1)
+		}
+	}
+	if r.err != nil {
+		f.scheduleLiftsLocked(probeEvery)
+	}
+	f.scheduleLiftsLocked(liftDelay)
+	f.current = nil
+	close(r.done)
+}

@@ -1,0 +1,222 @@
+package consistency
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	// fencePatience is how long Redis may fail before a writer closes the cache.
+	fencePatience = 500 * time.Millisecond
+	retryEvery    = 25 * time.Millisecond
+	// protectLimit bounds the wait for a fence or a closure.
+	protectLimit = 8 * time.Second
+)
+
+// ErrUnprotected reports that neither a fence nor a closure could be had, because
+// the epoch row is out of reach. The write must not be committed.
+var ErrUnprotected = errors.New("cacheplugin: the write was not committed, because the cache could not be invalidated; it is safe to retry")
+
+// A Guard keeps every process from serving what a commit is about to change.
+type Guard struct {
+	node    *Node
+	changes *Changes
+	fence   *fence // nil if the guard began as a closure
+
+	// Covered by keeper.mu.
+	closing   string        // why the guard needs the cache closed; empty while its fence will do
+	safeUntil time.Duration // stops moving once it has passed
+}
+
+// Protect returns once changes may be committed. They were worked out from a
+// catalog read after basis; if that is out of date, they are widened to
+// everything. The caller must end the guard with Release or ReleaseWhen.
+func (n *Node) Protect(ctx context.Context, changes *Changes, basis Stamp) (*Guard, error) {
+	n.keeper.use(now())
+	n.invalidations.Add(1)
+	deadline := now() + protectLimit
+	for {
+		g := &Guard{node: n, changes: changes}
+		err := g.acquire(ctx, basis, deadline)
+		if err == nil {
+			return g, nil
+		}
+		g.drop()
+		switch {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case now() >= deadline:
+			return nil, fmt.Errorf("%w: %w", ErrUnprotected, err)
+		case !errors.Is(err, errWidened):
+			_ = sleepUntil(ctx, now()+retryEvery) // the next turn looks at ctx
+		}
+	}
+}
+
+var (
+	errWidened = errors.New("the catalog changed")
+	errLapsed  = errors.New("the lease ran out before the commit")
+)
+
+func (g *Guard) acquire(ctx context.Context, basis Stamp, deadline time.Duration) error {
+	n := g.node
+	opened, closing := g.openFence(ctx)
+	if opened == nil {
+		return g.closeCache(ctx, closing, deadline)
+	}
+
+	history := opened.mirror.history
+	held := n.keeper.lease.Load()
+	if !held.backs(history) {
+		var err error
+		held, err = n.renewBy(ctx, deadline, "", func(l *lease) bool { return l.backs(history) || l.Home != history && l.closes() })
+		if err != nil {
+			return err
+		}
+		if !held.backs(history) {
+			return g.closeCache(ctx, "its Redis is not the one that the cache lives on", deadline)
+		}
+	}
+	// DDL under a closure leaves no record, so only an open epoch vouches for a catalog.
+	if current := (View{mirror: opened.mirror, lease: held}); !g.changes.Everything() && basis != AnySchema && (!held.open() || !current.SchemaValid(basis)) {
+		g.changes.AddEverything()
+		return errWidened
+	}
+	if opened.knownAt > now() {
+		n.leaseWaits.Add(1)
+		if err := sleepUntil(ctx, opened.knownAt); err != nil {
+			return err
+		}
+	}
+	expires := time.Duration(g.fence.expires.Load())
+	if !held.backs(history) || expires-now() < fenceMargin {
+		return errLapsed
+	}
+	g.register("", expires)
+	return nil
+}
+
+// AnySchema is the basis of changes that were not worked out from a catalog.
+var AnySchema = Stamp{Seq: seqMask}
+
+// fenceMargin is what must be left of a fence for a closure to take over in time.
+const fenceMargin = EpochLease + 2*RenewEvery
+
+// openFence returns Redis's answer to the guard's fence, or why there is none.
+func (g *Guard) openFence(ctx context.Context) (opened *opening, reason string) {
+	n := g.node
+	if n.keeper.lease.Load().Off {
+		return nil, "the cache is switched off"
+	}
+	giveUp := now() + fencePatience
+	for {
+		if last := n.follower.contact.Load(); last.err != nil && now() >= min(giveUp, last.failingSince+fencePatience) {
+			n.follower.probe()
+			return nil, "it cannot reach Redis: " + last.err.Error()
+		}
+		if g.fence == nil {
+			g.fence = n.newFence(g.changes)
+		}
+		r := n.follower.join(func(r *round) { r.fences = append(r.fences, g.fence) })
+		if await(ctx, r.done, now()+2*fencePatience) && r.err == nil {
+			return g.fence.opened.Load(), ""
+		}
+		if sleepUntil(ctx, now()+retryEvery) != nil || now() >= giveUp {
+			return nil, "Redis does not take its fence"
+		}
+	}
+}
+
+func (g *Guard) closeCache(ctx context.Context, reason string, deadline time.Duration) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	n := g.node
+	held := n.keeper.lease.Load()
+	if !held.closes() {
+		var err error
+		if held, err = n.renewBy(ctx, deadline, reason, (*lease).closes); err != nil {
+			return err
+		}
+	}
+	g.register(reason, held.closedUntil)
+	if err := sleepUntil(ctx, held.drainedAt); err != nil {
+		return err
+	}
+	if !g.safeFor(EpochLease) {
+		return errLapsed
+	}
+	return nil
+}
+
+func (g *Guard) register(closing string, safeUntil time.Duration) {
+	k := g.node.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	g.closing, g.safeUntil = closing, safeUntil
+	k.guards[g] = struct{}{}
+}
+
+func (g *Guard) safeFor(d time.Duration) bool {
+	k := g.node.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return now()+d < g.safeUntil
+}
+
+// reviewLocked extends safeUntil by what has been renewed, and turns to a closure
+// while there is still time for the epoch leases of others to run out.
+func (g *Guard) reviewLocked(held *lease) {
+	unbroken := now() < g.safeUntil
+	if g.closing != "" {
+		if unbroken && held.drainedAt < g.safeUntil {
+			g.safeUntil = max(g.safeUntil, held.closedUntil)
+		}
+		return
+	}
+	expires := time.Duration(g.fence.expires.Load())
+	if unbroken && held.backs(g.fence.opened.Load().mirror.history) {
+		g.safeUntil = max(g.safeUntil, expires)
+	}
+	if expires == 0 || g.safeUntil-now() < fenceMargin {
+		g.closing = "the fence of a commit in flight cannot be renewed"
+	}
+}
+
+func (g *Guard) drop() {
+	k := g.node.keeper
+	k.mu.Lock()
+	delete(k.guards, g)
+	k.mu.Unlock()
+	if g.fence != nil {
+		g.node.follower.lift(g.fence)
+	}
+}
+
+// Release ends the guard, once the transaction is known to have ended. It waits
+// only if the guard had lapsed, to invalidate again.
+func (g *Guard) Release() {
+	if !g.safeFor(0) {
+		again, err := g.node.Protect(g.node.lifetime, g.changes, AnySchema)
+		if err != nil {
+			g.node.failed(err)
+		} else {
+			again.drop()
+		}
+	}
+	g.drop()
+}
+
+// ReleaseWhen keeps the guard up, in the background, until ended reports that
+// the transaction has ended. If the node is closed first, the guard expires.
+func (g *Guard) ReleaseWhen(ended <-chan struct{}) {
+	go func() {
+		select {
+		case <-ended:
+			g.Release()
+		case <-g.node.lifetime.Done():
+		}
+	}()
+}

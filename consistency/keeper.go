@@ -1,0 +1,189 @@
+package consistency
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// idleAfter without a read or a write, a process stops renewing.
+	idleAfter = 10 * time.Second
+	// heardFor is how long a reply from Redis counts as having just heard from it.
+	heardFor = 2*RenewEvery + fencePatience
+)
+
+// A keeper renews this process's epoch lease, and the protection of its commits in flight.
+type keeper struct {
+	arbiter  Arbiter
+	follower *follower
+	timeout  time.Duration
+	logger   *slog.Logger
+	failed   func(error)
+
+	lease    atomic.Pointer[lease]
+	lastUse  atomic.Int64
+	waking   atomic.Pointer[waking] // nil while idle
+	wake     chan struct{}
+	renewing chan struct{} // holds a token during a renewal, so that grants arrive in order
+
+	mu       sync.Mutex
+	guards   map[*Guard]struct{}
+	renewErr error
+	reported bool // that the cache is closed
+}
+
+// waking is the first renewal after a pause, the only one that reads wait for.
+type waking struct {
+	done     chan struct{}
+	deadline time.Duration
+}
+
+// use notes activity, and wakes the keeper if it is idle.
+func (k *keeper) use(at time.Duration) *waking {
+	if at-time.Duration(k.lastUse.Load()) > RenewEvery {
+		k.lastUse.Store(int64(at))
+	}
+	for {
+		if w := k.waking.Load(); w != nil {
+			return w
+		}
+		if k.waking.CompareAndSwap(nil, &waking{make(chan struct{}), at + k.timeout}) {
+			k.wake <- struct{}{}
+		}
+	}
+}
+
+func (k *keeper) leaseFor(ctx context.Context, start time.Duration) *lease {
+	w := k.use(start)
+	if held := k.lease.Load(); held.serves(start) || start >= w.deadline {
+		return held
+	}
+	await(ctx, w.done, w.deadline)
+	return k.lease.Load()
+}
+
+func (k *keeper) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.wake:
+		}
+		k.tick(ctx)
+		close(k.waking.Load().done)
+		for k.active() {
+			if sleepUntil(ctx, now()+RenewEvery) != nil {
+				return
+			}
+			k.tick(ctx)
+		}
+		k.waking.Store(nil)
+		// A use since the last look found us awake, and woke nobody.
+		if k.active() {
+			k.use(now())
+		}
+	}
+}
+
+func (k *keeper) active() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.guards) > 0 || k.reported || now()-time.Duration(k.lastUse.Load()) < idleAfter
+}
+
+func (k *keeper) tick(ctx context.Context) {
+	fences, closing := k.review()
+	if last := k.follower.contact.Load(); len(fences) > 0 || last.history == "" || now()-last.at > RenewEvery {
+		r := k.follower.join(func(r *round) { r.renewals = append(r.renewals, fences...) })
+		await(ctx, r.done, now()+min(k.timeout, RenewEvery/2))
+	}
+	ctx, cancel := context.WithTimeout(ctx, EpochLease)
+	defer cancel()
+	_, _ = k.renew(ctx, closing, nil) // counted and reported there
+	k.review()
+}
+
+// review brings the guards up to date, and returns the fences to renew and, if
+// a guard needs the cache closed, why.
+func (k *keeper) review() (fences []*fence, closing string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	held := k.lease.Load()
+	for g := range k.guards {
+		g.reviewLocked(held)
+		if g.closing != "" {
+			closing = g.closing
+		} else {
+			fences = append(fences, g.fence)
+		}
+	}
+	return fences, closing
+}
+
+// renew asks the arbiter, unless the lease is enough by the time that its turn comes.
+func (k *keeper) renew(ctx context.Context, closing string, enough func(*lease) bool) (*lease, error) {
+	select {
+	case k.renewing <- struct{}{}:
+		defer func() { <-k.renewing }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if held := k.lease.Load(); enough != nil && enough(held) {
+		return held, nil
+	}
+	request, sent := Request{Close: closing}, now()
+	if last := k.follower.contact.Load(); sent-last.at < heardFor {
+		request.History = last.history
+	}
+	grant, err := k.arbiter.Renew(ctx, request)
+	if err == nil {
+		k.lease.Store(newLease(request, grant, sent, now()))
+	} else {
+		k.failed(err)
+	}
+	k.report(err)
+	return k.lease.Load(), err
+}
+
+// report logs each change between serving and not serving, once.
+func (k *keeper) report(renewErr error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.renewErr = renewErr
+	if k.follower.contact.Load().at == 0 {
+		return // still starting
+	}
+	switch reason := k.reasonLocked(); {
+	case reason != "" && !k.reported:
+		k.reported = true
+		k.logger.Warn("cacheplugin: the cache is closed; reads go to the database", "reason", reason)
+	case reason == "" && k.reported:
+		k.reported = false
+		k.logger.Info("cacheplugin: the cache has reopened")
+	}
+}
+
+// reasonLocked says why this process does not serve, or nothing if it does or is merely idle.
+func (k *keeper) reasonLocked() string {
+	held, last := k.lease.Load(), k.follower.contact.Load()
+	switch {
+	case held.Off:
+		return "switched off: " + held.Reason
+	case last.err != nil:
+		return "Redis: " + last.err.Error()
+	case k.renewErr != nil && now() >= held.until:
+		return "the epoch row: " + k.renewErr.Error()
+	case !held.open():
+		return held.Reason
+	case last.history == "":
+		return "Redis has not answered yet"
+	case k.follower.slow.Load():
+		return "Redis is slow"
+	case last.history != held.Home:
+		return "Redis lost its data, or is not the server that other instances use"
+	}
+	return ""
+}

@@ -1,0 +1,136 @@
+package consistency
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Config is what a [Node] needs. Every field is required.
+type Config struct {
+	Redis       redis.UniversalClient
+	Arbiter     Arbiter
+	DeleteDelay time.Duration // from a lift to the second delete; negative for none
+	Timeout     time.Duration // the longest that a read waits for Redis
+	Logger      *slog.Logger
+}
+
+// A Node is one process's part in the protocol, for one database.
+type Node struct {
+	follower    *follower
+	keeper      *keeper
+	logger      *slog.Logger
+	deleteDelay string // as log.lua reads it
+	fences      atomic.Uint64
+
+	lifetime context.Context
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+
+	invalidations, leaseWaits, errors atomic.Uint64
+}
+
+// Start joins the protocol. It needs the database to answer, but not Redis.
+func Start(ctx context.Context, config Config) (*Node, error) {
+	delay := config.DeleteDelay.Milliseconds()
+	if config.DeleteDelay < 0 {
+		delay = -1
+	}
+	n := &Node{logger: config.Logger, deleteDelay: fmt.Sprintf("%010d", delay)}
+	holder := make([]byte, fenceIDSize/2)
+	_, _ = rand.Read(holder) // never fails
+	n.follower = &follower{
+		client:   config.Redis,
+		holder:   string(holder),
+		timeout:  config.Timeout,
+		database: func() string { return n.keeper.lease.Load().Database },
+		failed:   n.failed,
+		wake:     make(chan struct{}, 1),
+	}
+	n.follower.trusted.Store(new(trust))
+	n.follower.contact.Store(new(contact))
+	n.follower.liftTimer = time.AfterFunc(time.Hour, n.follower.flushLifts)
+	n.follower.liftTimer.Stop()
+	n.keeper = &keeper{
+		arbiter:  config.Arbiter,
+		follower: n.follower,
+		timeout:  config.Timeout,
+		logger:   config.Logger,
+		failed:   n.failed,
+		wake:     make(chan struct{}, 1),
+		renewing: make(chan struct{}, 1),
+		guards:   map[*Guard]struct{}{},
+	}
+	if _, err := n.keeper.renew(ctx, "", nil); err != nil {
+		return nil, err
+	}
+	n.lifetime, n.stop = context.WithCancel(context.Background())
+	n.running.Go(func() { n.follower.run(n.lifetime) })
+	n.running.Go(func() { n.keeper.run(n.lifetime) })
+	n.Wake()
+	return n, nil
+}
+
+// Close sends the lifts that are waiting, as far as ctx and Redis allow, and stops the node.
+func (n *Node) Close(ctx context.Context) {
+	if n.lifetime.Err() == nil && !n.follower.slow.Load() {
+		_ = sleepUntil(ctx, now()+lingerDelay) // lifts that are not sent expire
+		await(ctx, n.follower.join(nil).done, now()+n.follower.timeout)
+	}
+	n.stop()
+	n.running.Wait()
+}
+
+// Wake has the epoch lease renewed ahead of a commit that is likely to come.
+func (n *Node) Wake() { n.keeper.use(now()) }
+
+// Invalidate reports changes that are committed already. When it returns, no
+// process serves an older entry.
+func (n *Node) Invalidate(ctx context.Context, changes *Changes) error {
+	g, err := n.Protect(ctx, changes, AnySchema)
+	if err == nil {
+		g.drop()
+	}
+	return err
+}
+
+// Now reads the clock that all processes share.
+func (n *Node) Now() Time { return n.keeper.lease.Load().clock(now()) }
+
+// Status is a snapshot of a node.
+type Status struct {
+	Closed        string // why the node does not serve; empty if it does
+	Invalidations uint64
+	LeaseWaits    uint64 // commits that waited for the read leases of others
+	Errors        uint64
+}
+
+// Status returns the node's state and counters.
+func (n *Node) Status() Status {
+	n.keeper.mu.Lock()
+	defer n.keeper.mu.Unlock()
+	return Status{n.keeper.reasonLocked(), n.invalidations.Load(), n.leaseWaits.Load(), n.errors.Load()}
+}
+
+func (n *Node) failed(err error) {
+	n.errors.Add(1)
+	n.logger.Debug("cacheplugin: a call failed", "error", err)
+}
+
+func (n *Node) newFence(changes *Changes) *fence {
+	id := binary.BigEndian.AppendUint64([]byte(n.follower.holder), n.fences.Add(1))
+	return &fence{id: string(id), value: n.deleteDelay + changes.encode()}
+}
+
+func (n *Node) renewBy(ctx context.Context, deadline time.Duration, closing string, enough func(*lease) bool) (*lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, min(deadline-now(), EpochLease))
+	defer cancel()
+	return n.keeper.renew(ctx, closing, enough)
+}

@@ -1,0 +1,102 @@
+package redisx
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/go-redsync/redsync/v4"
+	syncredis "github.com/go-redsync/redsync/v4/redis"
+	"github.com/redis/go-redis/v9"
+)
+
+// LockLease is how long a lock outlives its holder.
+const LockLease = 2 * time.Second
+
+// ErrTaken reports a lock that someone else holds.
+var ErrTaken = errors.New("the lock is taken")
+
+// A Lock is a redsync mutex that extends itself until it is unlocked. A failover
+// can grant it twice, so it may save work but must never guard correctness.
+type Lock struct {
+	conn lockConn
+
+	mu     sync.Mutex
+	mutex  *redsync.Mutex
+	extend *time.Timer // nil once unlocked
+}
+
+// TryLock makes one attempt at the lock called name. The commands in then run
+// right after the attempt, in its round trip, and have their replies if the error
+// is nil or ErrTaken. They must be in the slot of name.
+func (b *Batcher) TryLock(name string, then ...redis.Cmder) (*Lock, error) {
+	l := &Lock{conn: lockConn{batcher: b, companions: then}}
+	l.mutex = redsync.New(lockPool{&l.conn}).NewMutex(name, redsync.WithExpiry(LockLease))
+	if err := l.mutex.TryLock(); err != nil {
+		if _, taken := errors.AsType[*redsync.ErrTaken](err); taken {
+			return nil, ErrTaken
+		}
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.extend = time.AfterFunc(LockLease/3, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.extend != nil {
+			_, _ = l.mutex.Extend() // a lost lock only costs a duplicate of the work
+			l.extend.Reset(LockLease / 3)
+		}
+	})
+	return l, nil
+}
+
+// Unlock releases the lock in the background, right after the commands in first.
+// It never releases a lock that has passed to another holder.
+func (l *Lock) Unlock(first ...redis.Cmder) {
+	go func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.extend.Stop()
+		l.extend, l.conn.companions = nil, first
+		_, _ = l.mutex.Unlock() // otherwise it expires
+	}()
+}
+
+type lockPool struct{ conn *lockConn }
+
+func (p lockPool) Get(context.Context) (syncredis.Conn, error) { return p.conn, nil }
+
+// lockConn gives redsync the Batcher's deadlines and shared pipelines.
+type lockConn struct {
+	syncredis.Conn // nil: a Lock needs only the methods below
+	batcher        *Batcher
+	companions     []redis.Cmder // travel with the next command
+	refused        bool
+}
+
+func (c *lockConn) SetNX(name, token string, expiry time.Duration) (bool, error) {
+	set := redis.NewBoolCmd(context.Background(), "set", name, token, "px", expiry.Milliseconds(), "nx")
+	commands := append([]redis.Cmder{set}, c.companions...)
+	c.companions = nil
+	if err := c.batcher.Do(context.Background(), name, commands...); err != nil {
+		return false, err
+	}
+	c.refused = !set.Val()
+	return set.Result()
+}
+
+func (c *lockConn) Eval(script *syncredis.Script, keysAndArgs ...any) (any, error) {
+	if c.refused {
+		return int64(0), nil // redsync releases after each failed try, which would cost a round trip
+	}
+	eval := redis.NewCmd(context.Background(), append([]any{"eval", script.Src, script.KeyCount}, keysAndArgs...)...)
+	name, _ := keysAndArgs[0].(string)
+	if err := c.batcher.Do(context.Background(), name, append(c.companions, eval)...); err != nil {
+		return nil, err
+	}
+	return eval.Result()
+}
+
+func (c *lockConn) Close() error { return nil }
