@@ -114,6 +114,9 @@ func (c *Changes) Covers(other *Changes) bool {
 // Everything reports whether the changes reach every table.
 func (c *Changes) Everything() bool { return c.scope != namedTables }
 
+// Schema reports whether the changes include DDL.
+func (c *Changes) Schema() bool { return c.scope == wholeSchema }
+
 // Tables yields each table that the changes name, with its covered columns.
 func (c *Changes) Tables(yield func(Tag, []Keys) bool) {
 	for _, change := range c.tables {

@@ -34,6 +34,13 @@ func (n *Node) View(ctx context.Context) (View, bool) {
 	return View{mirror, held, start}, true
 }
 
+// SchemaMoved reports, without asking Redis, whether a catalog that was read after
+// stamp is known to be out of date. A writer needs no more: its fence finds out the rest.
+func (n *Node) SchemaMoved(stamp Stamp) bool {
+	last := View{mirror: n.follower.trusted.Load().mirror, lease: n.keeper.lease.Load()}
+	return last.mirror == nil || !last.SchemaValid(stamp)
+}
+
 // Settle brings the lifts of this process's finished commits into its mirror,
 // and reports whether there were any. Lifts are sent lazily, and a read that
 // follows a write should not find its own fence in the way.
