@@ -107,7 +107,13 @@ func launchRedis(ctx context.Context, d *daemon, args []string) error {
 	if err != nil {
 		return err
 	}
-	args = append([]string{"--bind", "127.0.0.1", "--port", d.port, "--save", ""}, args...)
+	// Sentinels keep their own state, and each server's role, in this file.
+	if _, err := os.Stat(d.path("redis.conf")); err != nil {
+		if err := d.writeFile("redis.conf", ""); err != nil {
+			return err
+		}
+	}
+	args = append([]string{"redis.conf", "--bind", "127.0.0.1", "--port", d.port, "--save", ""}, args...)
 	ready := func(ctx context.Context) error { return pingRedis(ctx, d.addr()) }
 	return d.start(ctx, ready, program, args...)
 }

@@ -66,6 +66,10 @@ func (d *daemon) own(path string) error {
 	return os.Chown(path, int(d.owner.Uid), int(d.owner.Gid))
 }
 
+func (d *daemon) writeFile(name, text string) error {
+	return errors.Join(os.WriteFile(d.path(name), []byte(text), 0o600), d.own(d.path(name)))
+}
+
 func (d *daemon) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = d.dir

@@ -97,10 +97,19 @@ func (s *Servers) start(ctx context.Context) error {
 	return nil
 }
 
-func chooseBackend(context.Context) (backend, error) {
+func chooseBackend(ctx context.Context) (backend, error) {
 	switch choice := os.Getenv(serversVar); choice {
-	case "native", "":
+	case "native":
 		return native{}, nil
+	case "docker":
+		return findImages(ctx)
+	case "":
+		images, err := findImages(ctx)
+		if err != nil {
+			fmt.Fprintf(os.Stderr, "testenv: using this machine's own servers: %v\n", err)
+			return native{}, nil
+		}
+		return images, nil
 	default:
 		return nil, fmt.Errorf("%s is %q, want native or docker", serversVar, choice)
 	}
