@@ -1,0 +1,28 @@
+# Each target installs the system packages that it needs, and says so.
+
+# Extra flags for go test: make test TESTFLAGS=-race
+TESTFLAGS ?=
+
+LINT_VERSION := v2.15.0
+LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheplugin/golangci-lint-$(LINT_VERSION)
+
+.PHONY: test demo lint servers
+
+# Fault tests run native servers of their own, wherever the shared ones come from.
+test:
+	@scripts/install.sh postgresql redis-server pgbouncer
+	go test -count=1 -timeout=20m $(TESTFLAGS) ./...
+
+demo: servers
+	go run ./examples/quickstart
+
+lint: $(LINT_DIR)/golangci-lint
+	go vet ./...
+	$< run --allow-serial-runners
+
+# For targets whose programs call testenv.Start.
+servers:
+	@scripts/servers.sh
+
+$(LINT_DIR)/golangci-lint:
+	GOBIN=$(LINT_DIR) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
