@@ -123,6 +123,7 @@ func (c *Cluster) owner(t testing.TB, key string, candidates redisGroup) *Redis 
 	t.Helper()
 	slot := c.slot(t, key)
 	master := candidates.agreedMaster(t, c.nodes, func(ctx context.Context, node *Redis) (string, error) {
+		//nolint:staticcheck // CLUSTER SHARDS lists a failed master beside its successor.
 		ranges, err := node.Admin.ClusterSlots(ctx).Result()
 		for _, r := range ranges {
 			if r.Start <= slot && slot <= r.End {
