@@ -41,6 +41,8 @@ func parseBody(language, source string, depth int) *Body {
 	body.readAssignments(ts)
 	for i := 0; i < len(ts); i = ts.next(i) {
 		switch t := ts[i]; {
+		case len(body.Statements) > MaxStatements:
+			return unreadableBody()
 		case t.is("execute"):
 			body.Statements = append(body.Statements, Statement{Kind: executed(ts.from(i + 1))})
 		case ts.startsStatement(i) && t.kind == word && commands[t.value] && !ts.at(i+1).is(":", "=", ".", "["):

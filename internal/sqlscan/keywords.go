@@ -30,7 +30,7 @@ var (
 	// before a parenthesis or an expression.
 	constructs = Set(`assert between bit by char character coalesce columns conflict cube cursor dec
 		decimal elseif elsif escape exists extract filter first float greatest grouping groups if ilike
-		interval join json json_array json_arrayagg json_exists json_object json_objectagg json_query
+		insert interval join json json_array json_arrayagg json_exists json_object json_objectagg json_query
 		json_scalar json_serialize json_table json_value least like materialized merge_action national
 		nchar next normalize nullif numeric operator over overlaps overlay passing perform position
 		query range repeatable return reverse rollup row rows second set sets substring time timestamp
@@ -42,6 +42,12 @@ var (
 		current_timestamp current_user localtime localtimestamp session_user system_user user`)
 
 	systemColumns = Set(`cmax cmin ctid xmax xmin`)
+
+	// typeNames gives the catalog's name for a type that is spelled as a keyword.
+	typeNames = map[string]string{
+		"bigint": "int8", "boolean": "bool", "char": "bpchar", "decimal": "numeric", "double": "float8",
+		"float": "float8", "int": "int4", "integer": "int4", "real": "float4", "smallint": "int2",
+	}
 
 	// impliedOperators are what the server looks up by name for a keyword.
 	impliedOperators = map[string][]string{

@@ -8,13 +8,15 @@ import (
 
 // The limits on a text. Below them, reading takes linear time.
 const (
-	MaxLength  = 16 << 20
-	MaxNesting = 1000
+	MaxLength     = 16 << 20
+	MaxTokens     = 2_000_000
+	MaxStatements = 100_000
+	MaxNesting    = 1000
 )
 
 // The reasons why a text cannot be read.
 var (
-	ErrTooLong     = errors.New("the text is longer than 16 MiB")
+	ErrTooLong     = errors.New("the text is over 16 MiB, 2,000,000 tokens or 100,000 statements")
 	ErrTooDeep     = errors.New("brackets nest more than 1000 deep")
 	ErrUnicodeName = errors.New(`a name is written as U&"..."`)
 	ErrMalformed   = errors.New("a quote, comment or bracket is not closed, or a byte is not SQL")
@@ -45,6 +47,9 @@ func tokenize(source string) (tokens, error) {
 	for l.at < len(source) {
 		if err := l.step(); err != nil {
 			return nil, err
+		}
+		if len(l.out) > MaxTokens {
+			return nil, ErrTooLong
 		}
 	}
 	if len(l.open) > 0 {
@@ -280,7 +285,7 @@ func (l *lexer) operator() {
 		symbol = "<>"
 	}
 	l.emit(operator, symbol, len(symbol))
-	for i := len(symbol); i < end; i++ {
+	for i := len(symbol); i < end && len(l.out) <= MaxTokens; i++ {
 		l.emit(operator, rest[i:i+1], 1)
 	}
 }

@@ -63,8 +63,11 @@ func (s *Statement) Select() (*Select, bool) {
 	clauses := map[string]tokens{}
 	keyword, start := "select", 1
 	for i, t := range ts.outer() {
-		if t.is(clauseKeywords...) && !ts.at(i-1).is("as", "within") && !ts.isDistinctFrom(i) {
+		if t.is(clauseKeywords...) && !ts.at(i-1).is("as", "within", "collation") && !ts.isDistinctFrom(i) {
 			clauses[keyword] = ts[start:i]
+			if _, repeated := clauses[t.value]; repeated { // as in ROWS FROM
+				return nil, false
+			}
 			keyword, start = t.value, i+1
 		}
 	}

@@ -34,6 +34,9 @@ func Parse(source string) ([]Statement, error) {
 	}
 	var statements []Statement
 	for len(ts) > 0 {
+		if len(statements) == MaxStatements {
+			return nil, ErrTooLong
+		}
 		end := statementEnd(ts)
 		if end > 0 {
 			statements = append(statements, classify(ts[:end], 0))
@@ -58,6 +61,12 @@ func statementEnd(ts tokens) int {
 		}
 	}
 	return len(ts)
+}
+
+// FiresEventTriggers reports whether the server counts the statement as DDL
+// even where it changes no definition that a result depends on.
+func (s *Statement) FiresEventTriggers() bool {
+	return s.tokens.at(0).is("alter", "comment", "refresh")
 }
 
 // inert statements change no row and no definition that a result depends on.

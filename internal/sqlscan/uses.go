@@ -58,6 +58,7 @@ type Cast struct{ Type, Operand string }
 type level struct {
 	inFrom   bool // a comma starts another FROM item
 	wantItem bool // the next token starts one
+	inOutput bool // between SELECT and FROM
 	inCall   bool // FROM separates arguments, as in extract(year FROM t)
 	insert   int  // one past the index in Writes of the latest INSERT
 }
@@ -106,15 +107,21 @@ func (u *Uses) readWord(ts tokens, i int, at *level, wantItem, outer bool) int {
 		if ts.at(i - 2).isWord() {
 			cast.Operand = ts[i-2].value
 		}
+		if internal, ok := typeNames[cast.Type]; ok && t.kind == word {
+			cast.Type = internal
+		}
 		u.Casts[cast] = true
 	}
 	// After AS a keyword is a label, as in SELECT 1 AS from.
-	if before.is("::", "as") && !t.is("select", "with", "insert", "update", "delete", "merge") {
+	if before.is("::", "as") {
 		return end
 	}
 	if t.kind == word && name.Qualifier == "" {
-		if after, ok := u.readWrite(ts, i, at, outer); ok {
-			return after
+		// These verbs are not reserved: SELECT delete FROM t reads a column.
+		if !wantItem && (!at.inOutput || before.is("do")) {
+			if after, ok := u.readWrite(ts, i, at, outer); ok {
+				return after
+			}
 		}
 		u.readKeyword(ts, i, at, wantItem)
 	}
@@ -147,7 +154,7 @@ func (u *Uses) readKeyword(ts tokens, i int, at *level, wantItem bool) {
 	switch keyword {
 	case "from":
 		if !at.inCall && !ts.isDistinctFrom(i) {
-			at.inFrom, at.wantItem = true, true
+			at.inFrom, at.wantItem, at.inOutput = true, true, false
 		}
 	case "join", "table":
 		at.wantItem = true
@@ -163,7 +170,11 @@ func (u *Uses) readKeyword(ts tokens, i int, at *level, wantItem bool) {
 		}
 	case "with":
 		at.inFrom = at.inFrom && !wantItem
-	case "select", "where", "group", "having", "window", "order", "limit", "offset", "fetch",
+	case "select":
+		at.inFrom, at.inOutput = false, true
+	case "loop": // PL/pgSQL's FOR r IN SELECT 1 LOOP
+		at.inOutput = false
+	case "where", "group", "having", "window", "order", "limit", "offset", "fetch",
 		"union", "intersect", "except", "returning", "do":
 		at.inFrom = false
 	case "for":

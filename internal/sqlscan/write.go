@@ -52,7 +52,7 @@ func (u *Uses) readWrite(ts tokens, i int, at *level, outer bool) (end int, ok b
 	case ts.has(i-1, "then", "update", "set"): // within a MERGE
 		at.inFrom = false
 		return i + 2, true
-	case ts[i].is("update") && !ts.at(i-1).is("for", "key"):
+	case ts[i].is("update") && !ts.at(i-1).is("for", "key") && (ts.at(i+1).isName() || ts.at(i+1).is("only")):
 		write.Events = Update
 		write.Name, end = ts.target(i + 1)
 		if end = ts.skip(end, "*"); !ts.at(end).is("set") {
@@ -111,7 +111,7 @@ type Tail struct {
 // DELETE in no bracket.
 func (s *Statement) Tail() (Tail, bool) {
 	ts := s.tokens
-	if s.Kind != Query || len(s.Writes) != 1 || !s.Writes[0].Outer || s.Writes[0].Events == AnyRowEvent {
+	if s.Kind != Query || ts[0].is("select") || len(s.Writes) != 1 || !s.Writes[0].Outer || s.Writes[0].Events == AnyRowEvent {
 		return Tail{}, false
 	}
 	return Tail{int(ts[len(ts)-1].end), ts.contains("returning")}, true

@@ -117,7 +117,7 @@ func (b *builder) addTypes() {
 	}
 	for _, row := range b.rows.types {
 		routines := b.types[row.Name]
-		for _, id := range row.Casts {
+		for _, id := range row.CastsTo {
 			routines = append(routines, b.routineByID[id])
 		}
 		for _, check := range b.domainChecks(row.ID) {
@@ -155,6 +155,9 @@ func (b *builder) addColumns() {
 		column.typeName = row.TypeName
 		t.columns[row.Name] = &column
 		b.columnByID[columnID{row.Relation, row.Number}] = &column
+		for _, id := range b.typeByID[base].CastsFrom {
+			t.casts = append(t.casts, b.routineByID[id])
+		}
 		if row.Generated {
 			t.family.generated = append(t.family.generated, row.Name)
 		}
@@ -240,6 +243,9 @@ func (b *builder) addTriggersAndTrees() {
 		f := b.tableByID[row.Relation].family
 		events := sqlscan.Event(row.Type) & (sqlscan.AnyRowEvent | sqlscan.Truncate)
 		f.triggers = append(f.triggers, trigger{events, row.Type&beforeRow == beforeRow, b.routineByID[row.Routine]})
+	}
+	for _, row := range b.rows.eventTriggers {
+		b.eventTriggers = append(b.eventTriggers, b.routineByID[row.Routine])
 	}
 	for _, row := range b.rows.trees {
 		t := b.tableByID[row.Relation]

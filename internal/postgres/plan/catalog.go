@@ -32,12 +32,13 @@ type Options struct {
 type Catalog struct {
 	Fingerprint string
 
-	searchPath []string
-	tables     []*Table
-	relations  map[string][]*Table // by bare name, in any schema
-	routines   map[string][]*routine
-	operators  map[string][]*routine
-	types      map[string][]*routine // what a cast to the type may call
+	searchPath    []string
+	tables        []*Table
+	relations     map[string][]*Table // by bare name, in any schema
+	routines      map[string][]*routine
+	operators     map[string][]*routine
+	types         map[string][]*routine // what a cast to the type may call
+	eventTriggers []*routine
 	// oldStrings is set if a backslash escapes in any string constant.
 	oldStrings bool
 }
@@ -61,6 +62,7 @@ type Table struct {
 	primary  []string // nil unless all its columns can be keys
 	query    *tree    // of a view or a materialized view
 	policies []*tree
+	casts    []*routine // what its columns may pass through with no cast written
 	// observable is set if RETURNING cannot make a write to it fail.
 	observable bool
 }

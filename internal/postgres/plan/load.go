@@ -13,16 +13,17 @@ type snapshot struct {
 	oldStrings  bool
 	transcodes  bool // the client's bytes for a text are not the server's
 
-	relations   []relationRow
-	columns     []columnRow
-	types       []typeRow
-	indexes     []indexRow
-	foreignKeys []foreignKeyRow
-	inheritance []inheritanceRow
-	triggers    []triggerRow
-	trees       []treeRow
-	routines    []routineRow
-	operators   []operatorRow
+	relations     []relationRow
+	columns       []columnRow
+	types         []typeRow
+	indexes       []indexRow
+	foreignKeys   []foreignKeyRow
+	inheritance   []inheritanceRow
+	triggers      []triggerRow
+	eventTriggers []triggerRow
+	trees         []treeRow
+	routines      []routineRow
+	operators     []operatorRow
 }
 
 // Load reads the catalog in one snapshot. It needs no privilege, and locks none
@@ -83,7 +84,7 @@ func (s *snapshot) read(ctx context.Context, db *sql.DB) error {
 		relationsQuery: &s.relations, columnsQuery: &s.columns, typesQuery: &s.types,
 		indexesQuery: &s.indexes, foreignKeysQuery: &s.foreignKeys, inheritanceQuery: &s.inheritance,
 		triggersQuery: &s.triggers, treesQuery: &s.trees, routinesQuery: &s.routines,
-		operatorsQuery: &s.operators,
+		operatorsQuery: &s.operators, eventTriggersQuery: &s.eventTriggers,
 	} {
 		var encoded []byte
 		query = "/* cacheplugin */ SELECT coalesce(json_agg(r), '[]')::text FROM (" + query + ") r"

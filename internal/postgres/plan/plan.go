@@ -114,6 +114,7 @@ func (c *Catalog) Plan(sql string) *Plan {
 	for i := range statements {
 		statement := &statements[i]
 		if c.changesNothing(statement) {
+			s.routines(c.eventTriggers, inBody)
 			continue
 		}
 		s.statement(statement, inText)

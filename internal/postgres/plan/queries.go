@@ -57,12 +57,12 @@ FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid JOIN pg_type t ON t.oi
 WHERE a.attrelid >= ` + firstUserOID + ` AND c.relkind IN ('r', 'p', 'm', 'v') AND a.attnum > 0 AND NOT a.attisdropped`
 
 type typeRow struct {
-	ID, Base oid // Base is what a domain is over, or an array is of
-	Name     string
-	Domain   bool
-	Labels   []string
-	Checks   []string
-	Casts    []oid
+	ID, Base           oid // Base is what a domain is over, or an array is of
+	Name               string
+	Domain             bool
+	Labels             []string
+	Checks             []string
+	CastsTo, CastsFrom []oid // the user's functions
 }
 
 const typesQuery = `
@@ -71,7 +71,9 @@ SELECT t.oid AS id, t.typname AS name, t.typtype = 'd' AS domain,
 	(SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = t.oid) AS labels,
 	ARRAY(SELECT conbin::text FROM pg_constraint WHERE contypid = t.oid AND conbin IS NOT NULL
 		UNION ALL SELECT t.typdefaultbin::text WHERE t.typdefaultbin IS NOT NULL) AS checks,
-	ARRAY(SELECT castfunc FROM pg_cast WHERE casttarget = t.oid AND castfunc >= ` + firstUserOID + `) AS casts
+	ARRAY(SELECT castfunc FROM pg_cast WHERE casttarget = t.oid AND castfunc >= ` + firstUserOID + `) AS caststo,
+	ARRAY(SELECT castfunc FROM pg_cast WHERE castsource = t.oid AND castcontext <> 'e'
+		AND least(castsource, castfunc) >= ` + firstUserOID + `) AS castsfrom
 FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem
 WHERE t.typrelid = 0 AND coalesce(e.typrelid, 0) = 0 OR t.oid IN (SELECT casttarget FROM pg_cast)`
 
@@ -110,6 +112,8 @@ type triggerRow struct {
 
 const triggersQuery = `
 SELECT tgrelid AS relation, tgfoid AS routine, tgtype AS type FROM pg_trigger WHERE NOT tgisinternal`
+
+const eventTriggersQuery = `SELECT evtfoid AS routine FROM pg_event_trigger`
 
 type treeRow struct {
 	Relation   oid
@@ -168,42 +172,43 @@ const fingerprintQuery = `/* cacheplugin */
 WITH rel AS MATERIALIZED (
 	SELECT oid, relname, relnamespace, relkind, relowner, relacl, relrowsecurity, relforcerowsecurity,
 		CASE relkind WHEN 'v' THEN reloptions END AS options
-	FROM pg_catalog.pg_class
+	FROM pg_class
 	WHERE oid >= ` + firstUserOID + ` AND relpersistence <> 't' AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S', 'c')
 ), who AS (
-	SELECT refobjid AS oid FROM pg_catalog.pg_shdepend
-	WHERE dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())
+	SELECT refobjid AS oid FROM pg_shdepend
+	WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
 		AND (deptype <> 'o' OR objid IN (SELECT oid FROM rel))
-	UNION SELECT oid FROM pg_catalog.pg_roles WHERE rolname = session_user
-	UNION SELECT m.roleid FROM pg_catalog.pg_auth_members m JOIN pg_catalog.pg_roles r ON r.oid = m.member
+	UNION SELECT oid FROM pg_roles WHERE rolname = session_user
+	UNION SELECT m.roleid FROM pg_auth_members m JOIN pg_roles r ON r.oid = m.member
 	WHERE r.rolname = session_user
 ), schemas AS (
-	SELECT oid, nspname, nspowner, nspacl FROM pg_catalog.pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'
+	SELECT oid, nspname, nspowner, nspacl FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'
 )
-SELECT pg_catalog.sum(pg_catalog.hashtextextended(item COLLATE "C", 0))::text FROM (
+SELECT sum(hashtextextended(item COLLATE "C", 0))::text FROM (
 	SELECT rel::text FROM rel
 	UNION ALL SELECT schemas::text FROM schemas
 	UNION ALL SELECT (attrelid, attnum, attname, atttypid, atttypmod, attcollation, attgenerated, attacl)::text
-		FROM pg_catalog.pg_attribute WHERE attnum > 0 AND attrelid >= ` + firstUserOID + ` AND attrelid IN (SELECT oid FROM rel)
+		FROM pg_attribute WHERE attnum > 0 AND attrelid >= ` + firstUserOID + ` AND attrelid IN (SELECT oid FROM rel)
 	UNION ALL SELECT (indrelid, indkey, indisprimary, indisunique, indisvalid, indimmediate, indpred IS NULL)::text
-		FROM pg_catalog.pg_index WHERE indrelid IN (SELECT oid FROM rel)
+		FROM pg_index WHERE indrelid IN (SELECT oid FROM rel)
 	UNION ALL SELECT (conrelid, contypid, confrelid, conkey, confkey, confdeltype, confupdtype, conbin)::text
-		FROM pg_catalog.pg_constraint
+		FROM pg_constraint
 		WHERE (contypid <> 0 OR conrelid IN (SELECT oid FROM rel)) AND (contype = 'f' OR conbin::text` + callsUserCode + `)
-	UNION ALL SELECT (adrelid, adnum, pg_catalog.regexp_matches(adbin::text, 'funcid \d{5,}', 'g'))::text
-		FROM pg_catalog.pg_attrdef WHERE adrelid IN (SELECT oid FROM rel)
-	UNION ALL SELECT (inhrelid, inhparent, xmin)::text FROM pg_catalog.pg_inherits WHERE inhrelid IN (SELECT oid FROM rel)
-	UNION ALL SELECT (oid, xmin)::text FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgrelid IN (SELECT oid FROM rel)
-	UNION ALL SELECT (oid, xmin)::text FROM pg_catalog.pg_rewrite WHERE ev_class IN (SELECT oid FROM rel)
-	UNION ALL SELECT (oid, xmin)::text FROM pg_catalog.pg_policy WHERE polrelid IN (SELECT oid FROM rel)
-	UNION ALL SELECT (oid, xmin)::text FROM pg_catalog.pg_proc
+	UNION ALL SELECT (adrelid, adnum, regexp_matches(adbin::text, 'funcid \d{5,}', 'g'))::text
+		FROM pg_attrdef WHERE adrelid IN (SELECT oid FROM rel)
+	UNION ALL SELECT (inhrelid, inhparent, xmin)::text FROM pg_inherits WHERE inhrelid IN (SELECT oid FROM rel)
+	UNION ALL SELECT (oid, xmin)::text FROM pg_trigger WHERE NOT tgisinternal AND tgrelid IN (SELECT oid FROM rel)
+	UNION ALL SELECT (oid, xmin)::text FROM pg_rewrite WHERE ev_class IN (SELECT oid FROM rel)
+	UNION ALL SELECT (oid, xmin)::text FROM pg_policy WHERE polrelid IN (SELECT oid FROM rel)
+	UNION ALL SELECT (oid, xmin)::text FROM pg_proc
 		WHERE oid >= ` + firstUserOID + ` AND pronamespace IN (SELECT oid FROM schemas)
-	UNION ALL SELECT (oid, xmin)::text FROM pg_catalog.pg_type
+	UNION ALL SELECT (oid, xmin)::text FROM pg_type
 		WHERE oid >= ` + firstUserOID + ` AND typtype IN ('d', 'e', 'r') AND typnamespace IN (SELECT oid FROM schemas)
-	UNION ALL SELECT (oid, xmin)::text FROM pg_catalog.pg_enum
-	UNION ALL SELECT (oid, xmin)::text FROM pg_catalog.pg_operator WHERE oid >= ` + firstUserOID + `
-	UNION ALL SELECT (oid, xmin)::text FROM pg_catalog.pg_cast WHERE oid >= ` + firstUserOID + `
-	UNION ALL SELECT (oid, rolsuper, rolinherit, rolbypassrls)::text FROM pg_catalog.pg_roles WHERE oid IN (SELECT oid FROM who)
-	UNION ALL SELECT (roleid, member, xmin)::text FROM pg_catalog.pg_auth_members
+	UNION ALL SELECT (oid, xmin)::text FROM pg_enum
+	UNION ALL SELECT (oid, xmin)::text FROM pg_event_trigger
+	UNION ALL SELECT (oid, xmin)::text FROM pg_operator WHERE oid >= ` + firstUserOID + `
+	UNION ALL SELECT (oid, xmin)::text FROM pg_cast WHERE oid >= ` + firstUserOID + `
+	UNION ALL SELECT (oid, rolsuper, rolinherit, rolbypassrls)::text FROM pg_roles WHERE oid IN (SELECT oid FROM who)
+	UNION ALL SELECT (roleid, member, xmin)::text FROM pg_auth_members
 		WHERE roleid IN (SELECT oid FROM who) OR member IN (SELECT oid FROM who)
 ) items (item)`

@@ -115,6 +115,7 @@ func (s *survey) read(t *Table, at place) {
 	} else if !slices.Contains(p.Reads, root) {
 		p.Reads = append(p.Reads, root)
 	}
+	s.routines(t.casts, at)
 	if t.View && t.query != nil {
 		p.UsesRoutines = true
 		s.tree(t.query, at)
@@ -279,6 +280,9 @@ func (s *survey) statement(statement *sqlscan.Statement, at place) {
 			s.unknown(write.Name, at)
 		}
 		s.writeAll(found, write)
+	}
+	if statement.FiresEventTriggers() {
+		s.routines(s.catalog.eventTriggers, inBody)
 	}
 	if statement.Block != nil {
 		s.body(statement.Block, inBody)
