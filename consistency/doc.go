@@ -60,13 +60,16 @@
 //
 // While a commit is in flight its fence and lease are renewed. If that fails,
 // the writer closes the cache before the fence runs out, and keeps it closed
-// until the commit ends.
+// until the commit ends. A writer that still cannot fence keeps its closure for
+// ten seconds after its last write, so that it stalls, and flushes the others, once.
+//
+// The folder model holds this protocol in Promela; "make model" checks it.
 //
 // # Assumptions
 //
 // Monotonic clocks run at about the same rate, and the clocks of the two servers
 // do not jump; they need not agree with each other or with ours. A writer is not
-// frozen, or cut off from both servers, for a whole FenceLease between sending
-// COMMIT and its taking effect. One that finds this has happened invalidates
-// again before it returns.
+// frozen, or cut off from the epoch row while its fence is lost, for the seconds
+// that are left of its protection when it is cleared to commit. One that finds
+// this has happened invalidates everything before it returns.
 package consistency

@@ -68,8 +68,8 @@ func (f *follower) exchange(ctx context.Context, r *round, tracked []Tag) error 
 	}
 	for _, sent := range r.fences {
 		held := f.mirror.open[sent.id]
-		if held == nil {
-			return errBadReply
+		if held == nil || f.mirror.history != first.history {
+			continue // its writer gave up and lifted it, or Redis lost it between two pages
 		}
 		// Whoever has seen an earlier fence with the same changes goes on seeing
 		// them fenced until it learns of ours, so only older leases matter.
@@ -143,5 +143,6 @@ func (f *follower) record(history string, sent, received time.Duration, err erro
 	}
 	f.contact.Store(last)
 	// A miss makes up to four calls, which together must fit the timeout.
-	f.slow.Store(err != nil || received-sent > f.timeout || f.roundTrip() > f.timeout/4)
+	f.roundTripsSlow.Store(f.roundTrip() > f.timeout/4)
+	f.slow.Store(err != nil || received-sent > f.timeout || f.roundTripsSlow.Load())
 }

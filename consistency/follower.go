@@ -31,10 +31,11 @@ type follower struct {
 	failed   func(error)
 	wake     chan struct{}
 
-	trusted  atomic.Pointer[trust]
-	contact  atomic.Pointer[contact]
-	slow     atomic.Bool  // reads do not wait for Redis
-	unlifted atomic.Int64 // finished commits, not lingering, that the mirror still shows as fenced
+	trusted        atomic.Pointer[trust]
+	contact        atomic.Pointer[contact]
+	slow           atomic.Bool  // reads do not wait for Redis
+	roundTripsSlow atomic.Bool  // and not because of one late reply
+	unlifted       atomic.Int64 // finished commits, not lingering, that the mirror still shows as fenced
 
 	mu         sync.Mutex
 	next       *round
@@ -185,8 +186,10 @@ func (f *follower) flushLifts() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.liftsDue = false
-	if len(f.lifts) > 0 {
+	if slices.ContainsFunc(f.lifts, func(ended *fence) bool { return ended.liftAt <= now() }) {
 		f.nextLocked()
+	} else {
+		f.scheduleLiftsLocked(liftDelay)
 	}
 }
 

@@ -10,7 +10,10 @@ import (
 const (
 	// fencePatience is how long Redis may fail before a writer closes the cache.
 	fencePatience = 500 * time.Millisecond
-	retryEvery    = 25 * time.Millisecond
+	// fenceLimit also allows for the call ahead of ours. With an EpochLease, it
+	// makes the longest stall of a write.
+	fenceLimit = 750 * time.Millisecond
+	retryEvery = 25 * time.Millisecond
 	// protectLimit bounds the wait for a fence or a closure.
 	protectLimit = 8 * time.Second
 )
@@ -21,9 +24,9 @@ var ErrUnprotected = errors.New("cacheplugin: the write was not committed, becau
 
 // A Guard keeps every process from serving what a commit is about to change.
 type Guard struct {
-	node    *Node
-	changes *Changes
-	fence   *fence // nil if the guard began as a closure
+	node  *Node
+	scope scope
+	fence *fence // nil if none was asked for
 
 	// Covered by keeper.mu.
 	closing   string        // why the guard needs the cache closed; empty while its fence will do
@@ -38,8 +41,8 @@ func (n *Node) Protect(ctx context.Context, changes *Changes, basis Stamp) (*Gua
 	n.invalidations.Add(1)
 	deadline := now() + protectLimit
 	for {
-		g := &Guard{node: n, changes: changes}
-		err := g.acquire(ctx, basis, deadline)
+		g := &Guard{node: n, scope: changes.scope}
+		err := g.acquire(ctx, changes, basis, deadline)
 		if err == nil {
 			return g, nil
 		}
@@ -60,9 +63,9 @@ var (
 	errLapsed  = errors.New("the lease ran out before the commit")
 )
 
-func (g *Guard) acquire(ctx context.Context, basis Stamp, deadline time.Duration) error {
+func (g *Guard) acquire(ctx context.Context, changes *Changes, basis Stamp, deadline time.Duration) error {
 	n := g.node
-	opened, closing := g.openFence(ctx)
+	opened, closing := g.openFence(ctx, changes)
 	if opened == nil {
 		return g.closeCache(ctx, closing, deadline)
 	}
@@ -80,10 +83,16 @@ func (g *Guard) acquire(ctx context.Context, basis Stamp, deadline time.Duration
 		}
 	}
 	// DDL under a closure leaves no record, so only an open epoch vouches for a catalog.
-	if current := (View{mirror: opened.mirror, lease: held}); !g.changes.Everything() && basis != AnySchema && (!held.open() || !current.SchemaValid(basis)) {
-		g.changes.AddEverything()
+	if current := (View{mirror: opened.mirror, lease: held}); !changes.Everything() && basis != AnySchema && (!held.open() || !current.SchemaValid(basis)) {
+		changes.AddEverything()
 		return errWidened
 	}
+	// Without this wait:
+	//
+	//	reader                     writer
+	//	catches up, leased 1 ms
+	//	                           fence, COMMIT, return
+	//	serves from its mirror
 	if opened.knownAt > now() {
 		n.leaseWaits.Add(1)
 		if err := sleepUntil(ctx, opened.knownAt); err != nil {
@@ -105,28 +114,33 @@ var AnySchema = Stamp{Seq: seqMask}
 const fenceMargin = EpochLease + 2*RenewEvery
 
 // openFence returns Redis's answer to the guard's fence, or why there is none.
-func (g *Guard) openFence(ctx context.Context) (opened *opening, reason string) {
+func (g *Guard) openFence(ctx context.Context, changes *Changes) (opened *opening, reason string) {
 	n := g.node
 	if n.keeper.lease.Load().Off {
 		return nil, "the cache is switched off"
 	}
-	giveUp := now() + fencePatience
-	for {
-		if last := n.follower.contact.Load(); last.err != nil && now() >= min(giveUp, last.failingSince+fencePatience) {
+	var sent *round
+	for giveUp := now() + fenceLimit; ctx.Err() == nil && now() < giveUp; {
+		if last := n.follower.contact.Load(); last.err != nil && now() >= last.failingSince+fencePatience {
 			n.follower.probe()
 			return nil, "it cannot reach Redis: " + last.err.Error()
 		}
 		if g.fence == nil {
-			g.fence = n.newFence(g.changes)
+			g.fence = n.newFence(changes)
 		}
-		r := n.follower.join(func(r *round) { r.fences = append(r.fences, g.fence) })
-		if await(ctx, r.done, now()+2*fencePatience) && r.err == nil {
-			return g.fence.opened.Load(), ""
+		if sent == nil {
+			sent = n.follower.join(func(r *round) { r.fences = append(r.fences, g.fence) })
 		}
-		if sleepUntil(ctx, now()+retryEvery) != nil || now() >= giveUp {
-			return nil, "Redis does not take its fence"
+		ended := await(ctx, sent.done, now()+retryEvery)
+		if opened := g.fence.opened.Load(); opened != nil {
+			return opened, ""
+		}
+		if ended {
+			sent = nil
+			_ = sleepUntil(ctx, now()+retryEvery) // the next turn looks at ctx
 		}
 	}
+	return nil, "Redis does not take its fence"
 }
 
 func (g *Guard) closeCache(ctx context.Context, reason string, deadline time.Duration) error {
@@ -142,6 +156,7 @@ func (g *Guard) closeCache(ctx context.Context, reason string, deadline time.Dur
 		}
 	}
 	g.register(reason, held.closedUntil)
+	// Others go on serving the old epoch until their leases end.
 	if err := sleepUntil(ctx, held.drainedAt); err != nil {
 		return err
 	}
@@ -157,6 +172,9 @@ func (g *Guard) register(closing string, safeUntil time.Duration) {
 	defer k.mu.Unlock()
 	g.closing, g.safeUntil = closing, safeUntil
 	k.guards[g] = struct{}{}
+	if closing != "" {
+		k.lastClosing, k.lastClosed = closing, now()
+	}
 }
 
 func (g *Guard) safeFor(d time.Duration) bool {
@@ -185,6 +203,11 @@ func (g *Guard) reviewLocked(held *lease) {
 	}
 }
 
+// fenced reports whether the guard has a fence that can still be renewed.
+func (g *Guard) fenced() bool {
+	return g.fence != nil && g.fence.opened.Load() != nil && g.fence.expires.Load() != 0
+}
+
 func (g *Guard) drop() {
 	k := g.node.keeper
 	k.mu.Lock()
@@ -196,14 +219,17 @@ func (g *Guard) drop() {
 }
 
 // Release ends the guard, once the transaction is known to have ended. It waits
-// only if the guard had lapsed, to invalidate again.
+// only if the guard had lapsed, to invalidate everything:
+//
+//	writer                 reader
+//	fence, then frozen
+//	                       sees the fence expire, loads the old row
+//	COMMIT
+//	Release                would go on serving it
 func (g *Guard) Release() {
 	if !g.safeFor(0) {
-		again, err := g.node.Protect(g.node.lifetime, g.changes, AnySchema)
-		if err != nil {
+		if err := g.node.Invalidate(g.node.lifetime, &Changes{scope: max(g.scope, allTables)}); err != nil {
 			g.node.failed(err)
-		} else {
-			again.drop()
 		}
 	}
 	g.drop()

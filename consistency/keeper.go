@@ -33,6 +33,9 @@ type keeper struct {
 	guards   map[*Guard]struct{}
 	renewErr error
 	reported bool // that the cache is closed
+	// Why and when a commit last needed a closure.
+	lastClosing string
+	lastClosed  time.Duration
 }
 
 // waking is the first renewal after a pause, the only one that reads wait for.
@@ -72,12 +75,14 @@ func (k *keeper) run(ctx context.Context) {
 			return
 		case <-k.wake:
 		}
+		began := now()
 		k.tick(ctx)
 		close(k.waking.Load().done)
 		for k.active() {
-			if sleepUntil(ctx, now()+RenewEvery) != nil {
+			if sleepUntil(ctx, began+RenewEvery) != nil {
 				return
 			}
+			began = now()
 			k.tick(ctx)
 		}
 		k.waking.Store(nil)
@@ -94,33 +99,71 @@ func (k *keeper) active() bool {
 	return len(k.guards) > 0 || k.reported || now()-time.Duration(k.lastUse.Load()) < idleAfter
 }
 
+// tick renews before it judges the guards, so that a process that was merely
+// late does not close the cache for everyone.
 func (k *keeper) tick(ctx context.Context) {
-	fences, closing := k.review()
-	if last := k.follower.contact.Load(); len(fences) > 0 || last.history == "" || now()-last.at > RenewEvery {
+	fences := k.fences()
+	if last := k.follower.contact.Load(); len(fences) > 0 || last.history == "" || now()-last.at > RenewEvery/2 {
 		r := k.follower.join(func(r *round) { r.renewals = append(r.renewals, fences...) })
-		await(ctx, r.done, now()+min(k.timeout, RenewEvery/2))
+		await(ctx, r.done, now()+RenewEvery/2)
 	}
 	ctx, cancel := context.WithTimeout(ctx, EpochLease)
 	defer cancel()
+	closing := k.closing()
 	_, _ = k.renew(ctx, closing, nil) // counted and reported there
 	k.review()
+	if closing == "" {
+		if closing = k.closing(); closing != "" {
+			_, _ = k.renew(ctx, closing, nil)
+			k.review()
+		}
+	}
 }
 
-// review brings the guards up to date, and returns the fences to renew and, if
-// a guard needs the cache closed, why.
-func (k *keeper) review() (fences []*fence, closing string) {
+// fences returns those to renew. A guard that has turned to a closure keeps its
+// fence, which is all that protects it if the epoch row is out of reach.
+func (k *keeper) fences() (fences []*fence) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for g := range k.guards {
+		if g.fenced() {
+			fences = append(fences, g.fence)
+		}
+	}
+	return fences
+}
+
+func (k *keeper) review() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	held := k.lease.Load()
 	for g := range k.guards {
 		g.reviewLocked(held)
+	}
+}
+
+// closing says why this process needs the cache closed, if it does. A writer that
+// still cannot fence keeps its closure between commits: otherwise the others would
+// reopen in each gap, and each of its writes would stall and flush them again.
+func (k *keeper) closing() string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for g := range k.guards {
 		if g.closing != "" {
-			closing = g.closing
-		} else {
-			fences = append(fences, g.fence)
+			return g.closing
 		}
 	}
-	return fences, closing
+	if last := k.follower.contact.Load(); now()-k.lastClosed < idleAfter && (last.err != nil || last.history != k.lease.Load().Home) {
+		return k.lastClosing
+	}
+	return ""
+}
+
+// quiet reports whether no commit is in flight.
+func (k *keeper) quiet() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.guards) == 0
 }
 
 // renew asks the arbiter, unless the lease is enough by the time that its turn comes.
@@ -148,20 +191,20 @@ func (k *keeper) renew(ctx context.Context, closing string, enough func(*lease) 
 	return k.lease.Load(), err
 }
 
-// report logs each change between serving and not serving, once.
+// report logs each change between serving and not serving, once. The logger is
+// the user's, so it is called outside the lock that commits take.
 func (k *keeper) report(renewErr error) {
 	k.mu.Lock()
-	defer k.mu.Unlock()
 	k.renewErr = renewErr
-	if k.follower.contact.Load().at == 0 {
-		return // still starting
-	}
-	switch reason := k.reasonLocked(); {
-	case reason != "" && !k.reported:
-		k.reported = true
+	reason, wasClosed := k.reasonLocked(), k.reported
+	starting := k.follower.contact.Load().at == 0
+	closed := reason != "" && !starting
+	k.reported = closed
+	k.mu.Unlock()
+	switch {
+	case closed && !wasClosed:
 		k.logger.Warn("cacheplugin: the cache is closed; reads go to the database", "reason", reason)
-	case reason == "" && k.reported:
-		k.reported = false
+	case wasClosed && !closed:
 		k.logger.Info("cacheplugin: the cache has reopened")
 	}
 }
@@ -180,7 +223,7 @@ func (k *keeper) reasonLocked() string {
 		return held.Reason
 	case last.history == "":
 		return "Redis has not answered yet"
-	case k.follower.slow.Load():
+	case k.follower.roundTripsSlow.Load():
 		return "Redis is slow"
 	case last.history != held.Home:
 		return "Redis lost its data, or is not the server that other instances use"

@@ -15,7 +15,12 @@ local firstOperation = 8
 local page, keepTime, keepBytes = 2000, 300e6, 4e6
 local callWindow, callsPerWindow = 1e5, 1000
 
-local server = string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)')
+-- A writable replica has its master's id and history, but a log that forks from it.
+local replication = redis.call('INFO', 'replication')
+if not string.find(replication, 'role:master', 1, true) then
+  return redis.error_reply('READONLY cacheplugin cannot keep its log on a replica')
+end
+local server = string.match(replication, 'master_replid:(%x+)')
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
 
@@ -35,9 +40,11 @@ local function exchange()
   local lastHolder, latest, others = state[5], tonumber(state[6]), tonumber(state[7])
   if state[2] ~= server or (history == known and position > seq) then return nil end
 
+  -- Looking on every call also keeps the key from being the least recently used.
+  if not redis.call('ZSCORE', due, history) then return nil end
+
   local lost = {}
   if #ARGV >= firstOperation or nextDue <= now then
-    if not redis.call('ZSCORE', due, history) then return nil end
     local bytes = 0
     local function append(record)
       redis.call('RPUSH', log, record)

@@ -78,8 +78,14 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
-// Close sends the lifts that are waiting, as far as ctx and Redis allow, and stops the node.
+// Close gives commits in flight an [EpochLease] to end, sends the lifts that are
+// waiting, as far as ctx and Redis allow, and stops the node.
 func (n *Node) Close(ctx context.Context) {
+	for limit := now() + EpochLease; n.lifetime.Err() == nil && !n.keeper.quiet() && now() < limit; {
+		if sleepUntil(ctx, now()+lingerDelay) != nil {
+			break
+		}
+	}
 	if n.lifetime.Err() == nil && !n.follower.slow.Load() {
 		_ = sleepUntil(ctx, now()+lingerDelay) // lifts that are not sent expire
 		await(ctx, n.follower.join(nil).done, now()+n.follower.timeout)

@@ -58,6 +58,9 @@ func (l *Lock) Unlock(first ...redis.Cmder) {
 	go func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
+		if l.extend == nil {
+			return
+		}
 		l.extend.Stop()
 		l.extend, l.conn.companions = nil, first
 		_, _ = l.mutex.Unlock() // otherwise it expires
@@ -77,14 +80,19 @@ type lockConn struct {
 }
 
 func (c *lockConn) SetNX(name, token string, expiry time.Duration) (bool, error) {
-	set := redis.NewBoolCmd(context.Background(), "set", name, token, "px", expiry.Milliseconds(), "nx")
+	set := redis.NewStringCmd(context.Background(), "set", name, token, "px", expiry.Milliseconds(), "nx", "get")
 	commands := append([]redis.Cmder{set}, c.companions...)
 	c.companions = nil
 	if err := c.batcher.Do(context.Background(), name, commands...); err != nil {
 		return false, err
 	}
-	c.refused = !set.Val()
-	return set.Result()
+	// If go-redis lost a reply and sent the command again, the holder is ourselves.
+	holder, err := set.Result()
+	if errors.Is(err, redis.Nil) || err == nil && holder == token {
+		return true, nil
+	}
+	c.refused = true
+	return false, err
 }
 
 func (c *lockConn) Eval(script *syncredis.Script, keysAndArgs ...any) (any, error) {
