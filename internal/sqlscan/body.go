@@ -99,7 +99,7 @@ func (b *Body) readAssignments(ts tokens) {
 	for i, t := range ts {
 		before := ts.at(i - 1)
 		switch {
-		case t.is("call"), t.is("return") && !(ts.at(i+1).is("new", "old", "null") && ts.at(i+2).is(";")):
+		case t.is("call"), t.is("return") && (!ts.at(i+1).is("new", "old", "null") || !ts.at(i+2).is(";")):
 			b.AssignsAny = true
 		case !t.isWord() || t.value != "new":
 		case before.kind == operator || before.is("(", "if", "and", "or", "return"):
