@@ -85,7 +85,9 @@ func (c Config) Validate(ctx context.Context, client redis.UniversalClient) erro
 
 // A Source is a column, and the means to follow it. Every field is required.
 type Source struct {
-	Name          string // for logs
+	// Name tells the column from all others in its database, as tags do not: tables of
+	// one name in two schemas share theirs. Only filters of one name share snapshots.
+	Name          string
 	Node          *consistency.Node
 	Redis         redis.UniversalClient
 	Batcher       *redisx.Batcher

@@ -40,7 +40,7 @@ type prober interface {
 var errLost = errors.New("the filter's key in Redis is missing or damaged")
 
 // Start returns a filter that builds itself in the background. The config must be
-// valid and have its MaxAge set. A node can have one filter for each column.
+// valid and have its MaxAge set.
 func Start(config Config, source Source) *Filter {
 	source.Node.Track(source.Column)
 	source.Logger = source.Logger.With("filter", source.Name)

@@ -243,6 +243,22 @@ func TestScansRestAndNeedALookup(t *testing.T) {
 	p.ready().requireWorking()
 }
 
+func TestTablesOfOneNameInTwoSchemas(t *testing.T) {
+	inEachPlacement(t, 100, func(t *testing.T, f *fleet) {
+		first := f.join().start().ready()
+		other := &fleet{t: t, name: "other.users.id", config: f.config, redis: f.redis, db: f.db, count: f.count, rows: map[consistency.Tag]struct{}{}}
+		other.put(ids(1000, 100))
+		first.insert(ids(2000, 1))
+		second := (&process{fleet: other, node: first.node}).start().ready()
+		for range 5 {
+			first.requireWorking()
+			second.requireWorking()
+			time.Sleep(reviewEvery)
+		}
+		assert.EqualValues(t, 2, f.scans.Load()+other.scans.Load())
+	})
+}
+
 func TestProgress(t *testing.T) {
 	const rows = 2*progressEvery + 5
 	f := newFleet(t, sharedRedis(t), InProcess, rows)

@@ -56,6 +56,7 @@ func countTrue(flags []bool) (count int) {
 // A fleet is processes that share a Redis, an epoch row and one column.
 type fleet struct {
 	t      *testing.T
+	name   string
 	config Config
 	redis  redis.UniversalClient
 	db     *sql.DB
@@ -74,7 +75,7 @@ func newFleet(t *testing.T, client redis.UniversalClient, placement Placement, r
 	db, _ := testenv.Open(t, testenv.Database(t))
 	require.NoError(t, postgres.NewEpoch(db, "public").Install(t.Context()))
 	f := &fleet{
-		t: t, redis: client, db: db,
+		t: t, name: "users.id", redis: client, db: db,
 		config: Config{Placement: placement, MaxAge: time.Hour},
 		count:  func(rows int) int { return rows },
 		rows:   map[consistency.Tag]struct{}{},
@@ -200,7 +201,7 @@ func (f *fleet) join() *process {
 func (p *process) start() *process {
 	f := p.fleet
 	p.Filter = Start(f.config, Source{
-		Name:    "users.id",
+		Name:    f.name,
 		Node:    p.node,
 		Redis:   f.redis,
 		Batcher: redisx.NewBatcher(f.redis, 5*time.Second, func(error) {}),

@@ -88,14 +88,15 @@ func (k *keeper) review(ctx context.Context) (settled bool) {
 }
 
 func (k *keeper) due(view consistency.View, current *snapshot) bool {
-	if current == nil {
-		return true
-	}
-	// Forgetting a step after the swap lets lookups finish with the previous snapshot.
-	backlog := view.Forget(current.Stamp, k.source.Column)
-	return !k.serves(view, current) ||
-		view.Now()-current.Began >= k.refreshAge(&current.manifest) ||
-		backlog > min(max(minBacklog, int(current.Keys/backlogShare)), maxBacklog)
+	return !k.serves(view, current) || view.Now()-current.Began >= k.refreshAge(&current.manifest) || k.backlogged(view, current)
+}
+
+// backlogged reports whether too many values have been written since the snapshot.
+// Older ones are forgotten only when they are in the way: that spoils every older
+// snapshot, and two filters with one tag would otherwise take turns at it forever.
+func (k *keeper) backlogged(view consistency.View, current *snapshot) bool {
+	limit := min(max(minBacklog, int(current.Keys/backlogShare)), maxBacklog)
+	return view.Forget(consistency.Stamp{}, k.source.Column) > limit && view.Forget(current.Stamp, k.source.Column) > limit
 }
 
 // refreshAge leaves the next scan twice the time of the last, if it can do so and

@@ -69,7 +69,7 @@ func newShelf(config Config, source Source, view consistency.View) *shelf {
 		placement: config.Placement,
 		ttl:       min(config.MaxAge, maxTTL) + handover,
 		prefix:    view.KeyPrefix() + "bloom:",
-		identity:  fmt.Sprintf("bloom %d %d %d %d", format, source.Column, config.Placement, config.MaxAge),
+		identity:  fmt.Sprintf("bloom %d %q %d %d %d", format, source.Name, source.Column, config.Placement, config.MaxAge),
 		secret:    view.Secret(),
 	}
 	s.manifest = s.vault(layout{}, 0)
