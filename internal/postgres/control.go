@@ -82,3 +82,8 @@ func IsOption(arg any) bool {
 	}
 	return false
 }
+
+// Prepares reports whether the pool's connections keep their statements prepared.
+func (c *Connector) Prepares() bool {
+	return c.config.Load().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+}

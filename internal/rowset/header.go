@@ -37,8 +37,7 @@ var scanTypes = []reflect.Type{
 	reflect.TypeFor[float32](), reflect.TypeFor[float64](), reflect.TypeFor[time.Time](),
 }
 
-// Describe copies what database/sql says about columns.
-func Describe(types []*sql.ColumnType) []Column {
+func describe(types []*sql.ColumnType) []Column {
 	columns := make([]Column, len(types))
 	for i, t := range types {
 		c := &columns[i]
@@ -61,7 +60,7 @@ func NewHeader(columns []Column, likely *Header) *Header {
 		if scanType < 0 {
 			return &Header{Columns: columns}
 		}
-		out = appendText(appendText(out, c.Name), c.DatabaseType)
+		out = AppendText(AppendText(out, c.Name), c.DatabaseType)
 		for _, n := range []int64{int64(scanType), c.Length, c.Precision, c.Scale} {
 			out = binary.AppendVarint(out, n)
 		}

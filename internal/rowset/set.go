@@ -3,7 +3,6 @@ package rowset
 import (
 	"database/sql/driver"
 	"encoding/binary"
-	"io"
 	"iter"
 	"slices"
 	"strings"
@@ -17,12 +16,8 @@ type Set struct {
 	data   string
 }
 
-// A Source is a result that is still being read. Next returns io.EOF at its end.
-type Source interface {
-	Columns() []Column
-	Next(row []driver.Value) error
-	Close() error
-}
+// None is a result with no columns and no rows.
+var None = &Set{Header: NewHeader(nil, nil)}
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
@@ -43,7 +38,7 @@ func Read(source Source, limit int, likely *Header) (set Set, rest Source) {
 	row := make([]driver.Value, len(set.Header.Columns))
 	for {
 		err := source.Next(row)
-		if err == io.EOF { //nolint:errorlint // a broken connection's error may wrap io.EOF
+		if IsEnd(err) {
 			if err = source.Close(); err == nil {
 				return set, nil
 			}
@@ -68,37 +63,6 @@ func appendRow(out []byte, row []driver.Value, limit int) ([]byte, bool) {
 		}
 	}
 	return out, true
-}
-
-// resumed is a Source with a row, or an error, that was read ahead.
-type resumed struct {
-	Source
-	row       []driver.Value
-	err       error
-	delivered bool
-}
-
-func (r *resumed) Next(row []driver.Value) error {
-	if r.row != nil {
-		copy(row, r.row)
-		r.row = nil
-		return nil
-	}
-	if r.err != nil {
-		r.delivered = true
-		return r.err
-	}
-	return r.Source.Next(row)
-}
-
-func (r *resumed) Close() error {
-	if err := r.Source.Close(); r.err == nil {
-		return err
-	}
-	if r.delivered {
-		return nil
-	}
-	return r.err
 }
 
 // Reader returns a reader at the first value.
@@ -165,7 +129,7 @@ func (s *Set) SameRows(other *Set) bool {
 // Append encodes the set with its header.
 func (s *Set) Append(out []byte) []byte {
 	out = slices.Grow(out, len(s.Header.encoded)+len(s.data)+2*binary.MaxVarintLen64)
-	out = binary.AppendUvarint(appendText(out, s.Header.encoded), uint64(s.Rows))
+	out = binary.AppendUvarint(AppendText(out, s.Header.encoded), uint64(s.Rows))
 	return append(out, s.data...)
 }
 

@@ -41,7 +41,8 @@ func LearnZone(t time.Time) *time.Location {
 	return known.(*time.Location)
 }
 
-func appendText[T string | []byte](out []byte, text T) []byte {
+// AppendText encodes text with its length.
+func AppendText[T string | []byte](out []byte, text T) []byte {
 	return append(binary.AppendUvarint(out, uint64(len(text))), text...)
 }
 
@@ -65,9 +66,9 @@ func AppendValue(out []byte, value driver.Value) ([]byte, bool) {
 	case float64:
 		return binary.LittleEndian.AppendUint64(append(out, byte(Float)), math.Float64bits(v)), true
 	case string:
-		return appendText(append(out, byte(String)), v), true
+		return AppendText(append(out, byte(String)), v), true
 	case []byte:
-		return appendText(append(out, byte(Bytes)), v), v != nil
+		return AppendText(append(out, byte(Bytes)), v), v != nil
 	case time.Time:
 		return appendTime(out, v)
 	}
@@ -86,7 +87,7 @@ func appendTime(out []byte, t time.Time) ([]byte, bool) {
 	_, offset := t.Zone()
 	if name := t.Location().String(); name != "" {
 		_, knownOffset := t.In(LearnZone(t)).Zone()
-		return appendText(append(out, zoneNamed), name), knownOffset == offset
+		return AppendText(append(out, zoneNamed), name), knownOffset == offset
 	}
 	return binary.AppendVarint(append(out, zoneOffset), int64(offset)), true
 }

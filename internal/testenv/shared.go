@@ -31,7 +31,8 @@ func Main(m *testing.M) {
 		err = shared.servers.Close()
 	}
 	if err == nil && code == 0 {
-		err = goleak.Find()
+		// GORM never stops the goroutine of a cache of prepared statements.
+		err = goleak.Find(goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "testenv:", err)

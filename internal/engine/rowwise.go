@@ -1,0 +1,193 @@
+package engine
+
+import (
+	"context"
+	"database/sql/driver"
+	"slices"
+
+	"github.com/cacheplugin/cacheplugin/consistency"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// A rowwiseRead answers a list of unique keys from an entry for each, absent ones
+// too. What is missing costs one round trip to Redis and one statement.
+type rowwiseRead struct {
+	*Engine
+	q      *Query
+	view   consistency.View
+	values []driver.Value
+	found  []*rowset.Set
+
+	// The keys that have no answer yet: their positions in the list, and their slots.
+	positions []int
+	slots     []store.Slot
+}
+
+func (e *Engine) readRowwise(ctx context.Context, q *Query) (store.Result, error) {
+	view, c, ok := e.current(ctx)
+	if !ok {
+		return e.bypass(ctx, q, Closed)
+	}
+	r := rowwiseRead{Engine: e, q: q, view: view}
+	if c != q.catalog || !r.fromMemory(ctx) {
+		return r.asOneStatement(ctx, c)
+	}
+	if len(r.positions) > 0 && q.filter != nil {
+		if absent := q.absent(ctx, view, r.values, r.positions); absent != nil {
+			r.settle(func(i int) bool {
+				if absent[i] {
+					q.counters.rejections.Add(1)
+				}
+				return absent[i]
+			})
+		}
+	}
+	shared := e.store.Shared(ctx, r.slots)
+	r.settle(func(i int) bool { return r.take(shared[i], store.Redis) })
+	if len(r.positions) > 0 {
+		if result, done, err := r.load(ctx); done {
+			return result, err
+		}
+	}
+
+	if len(r.found) == 0 {
+		return q.knownEmpty(), nil
+	}
+	rows, ok := rowset.Concat(r.found[0].Header, r.found...)
+	if !ok {
+		return r.asOneStatement(ctx, c)
+	}
+	q.remember(rows.Header)
+	return store.Result{Rows: &rows}, nil
+}
+
+func (r *rowwiseRead) asOneStatement(ctx context.Context, c *catalog) (store.Result, error) {
+	if r.q.Statement = r.planUnder(c, r.q.SQL); r.q.Bypass != "" {
+		return store.Result{}, nil
+	}
+	whole := *r.q.Options
+	whole.Rowwise, r.q.Options = false, &whole
+	return r.Read(ctx, r.q)
+}
+
+// fromMemory takes what the memory tier has, and reports whether the arguments can be split.
+func (r *rowwiseRead) fromMemory(ctx context.Context) bool {
+	q, lookup := r.q, r.q.Lookup
+	first, count := lookup.Params[0], len(lookup.Params)
+	if len(q.Args) < first+count {
+		return false
+	}
+	var buffer [256]byte
+	prefix := keyPrefix(buffer[:], &q.rowDigest, q.Prepared, r.q.scope)
+	for _, arg := range slices.Concat(q.Args[:first], q.Args[first+count:]) {
+		var ok bool
+		if prefix, ok = appendArgument(prefix, arg); !ok {
+			return false
+		}
+	}
+	lifetime := r.lifetime(q)
+	r.found = make([]*rowset.Set, 0, count)
+	var keys []store.Key
+	for position, param := range lookup.Params {
+		key, ok := finishKey(prefix, q.Args[param])
+		if !ok {
+			return false
+		}
+		entry := r.store.Memory(&key)
+		if entry != nil && entry.Judge(r.view.Valid(entry.Stamp, entry.Deps), r.view.Now(), &lifetime) >= store.Due {
+			r.found = append(r.found, &entry.Rows)
+		} else if q.validKey == nil || q.keyIsValid(param) {
+			r.positions, keys = append(r.positions, position), append(keys, key)
+		}
+	}
+	if len(r.positions) > 0 && !r.findSlots(ctx, keys) {
+		return false
+	}
+	q.counters.memoryHits.Add(uint64(len(r.found)))
+	return true
+}
+
+func (r *rowwiseRead) findSlots(ctx context.Context, keys []store.Key) (ok bool) {
+	lookup := r.q.Lookup
+	r.values, _ = reduceAll(r.q.Args) // they made keys
+	// The statement for one key says whether the other arguments may be cached.
+	first := lookup.Params[0]
+	single := r.planUnder(r.q.catalog, lookup.Shape)
+	others := slices.Concat(r.values[:first+1], r.values[first+len(lookup.Params):])
+	for i, position := range r.positions {
+		others[first] = r.values[lookup.Params[position]]
+		if _, ok := lookup.Column.Canonical(others[first]); !ok {
+			return false
+		}
+		deps, ok := single.Dependencies(others)
+		if !ok || single.Bypass != "" {
+			return false
+		}
+		r.slots = append(r.slots, r.slot(r.q, &keys[i], r.view, deps))
+	}
+	r.node.Settle(ctx)
+	return true
+}
+
+func (r *rowwiseRead) take(entry *store.Entry, origin store.Origin) bool {
+	if entry != nil {
+		r.found = append(r.found, &entry.Rows)
+		r.q.countHit(origin, store.Fresh)
+	}
+	return entry != nil
+}
+
+// settle drops the keys that have been answered.
+func (r *rowwiseRead) settle(answered func(i int) bool) {
+	left := 0
+	for i := range r.positions {
+		if !answered(i) {
+			r.positions[left], r.slots[left] = r.positions[i], r.slots[i]
+			left++
+		}
+	}
+	r.positions, r.slots = r.positions[:left], r.slots[:left]
+}
+
+// load runs one statement for the keys that are left. It is done if the outcome
+// cannot be split into entries, and has to be the answer as it is.
+func (r *rowwiseRead) load(ctx context.Context) (result store.Result, done bool, err error) {
+	lookup, subset := r.q.Lookup, *r.q
+	var sql string
+	sql, subset.Args = lookup.Subset(r.q.Args, r.positions)
+	mark := r.store.Mark(r.view)
+	if result, err = r.store.Load(ctx, r.loader(subset, sql, true)); err != nil {
+		return result, true, err
+	}
+	header := result.Rows.Header
+	if result.Rest != nil || result.Private {
+		rows, ok := rowset.Concat(header, append(r.found, result.Rows)...)
+		if !ok {
+			if result.Rest != nil {
+				_ = result.Rest.Close() // the caller runs the whole statement instead
+			}
+			return store.Result{}, true, nil
+		}
+		return store.Result{Rows: &rows, Rest: result.Rest}, true, nil
+	}
+
+	column := slices.IndexFunc(header.Columns, func(c rowset.Column) bool { return c.Name == lookup.Column.Name })
+	byKey := make(map[string]rowset.Set, result.Rows.Rows)
+	for row := range result.Rows.Each() {
+		key, ok := lookup.Column.Canonical(row.Value(column))
+		if _, twice := byKey[key]; twice || !ok { // an inheritance child can repeat a key
+			r.slots = nil
+		}
+		byKey[key], _ = rowset.Concat(header, &row) // a copy, so that it does not hold on to the others
+	}
+	for i := range r.slots {
+		key, _ := lookup.Column.Canonical(r.values[lookup.Params[r.positions[i]]])
+		rows := byKey[key]
+		rows.Header = header
+		r.store.Put(&r.slots[i], mark, rows)
+	}
+	r.q.counters.misses.Add(uint64(len(r.positions)))
+	r.found = append(r.found, result.Rows)
+	return store.Result{}, false, nil
+}

@@ -1,0 +1,135 @@
+package engine
+
+import (
+	"context"
+	"crypto/sha256"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/cacheplugin/cacheplugin/consistency"
+	"github.com/cacheplugin/cacheplugin/internal/postgres/plan"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// Reasons for a bypass that are not in a statement's text.
+const (
+	Skipped       plan.Reason = "skipped"
+	SkippedTable  plan.Reason = "skipped table"
+	InTransaction plan.Reason = "transaction"
+	OtherPool     plan.Reason = "other connection"
+	NeedsScope    plan.Reason = "needs scope"
+	OddArgument   plan.Reason = "argument"
+	NeverRepeats  plan.Reason = "never repeats"
+	Fenced        plan.Reason = "being written"
+	TooLarge      plan.Reason = "too large"
+	Closed        plan.Reason = "cache closed"
+)
+
+// A Statement is one SQL text under one catalog.
+type Statement struct {
+	plan.Plan
+	SQL string
+
+	catalog  *catalog
+	ddl      bool
+	counters *counters
+	ttl      time.Duration
+	filter   *filter
+	validKey func(string) bool
+
+	digest    [32]byte // of all that a key takes from the text and the session
+	rowDigest [32]byte // the same for one key of a rowwise lookup
+
+	header atomic.Pointer[rowset.Header] // of its last result
+	misses atomic.Int32                  // since its last hit
+}
+
+// Plan returns the statement for a text under the last catalog.
+func (e *Engine) Plan(sql string) *Statement { return e.planUnder(e.catalog.Load(), sql) }
+
+func (e *Engine) planUnder(c *catalog, sql string) *Statement {
+	if st, ok := c.statements.GetIfPresent(sql); ok {
+		return st
+	}
+	sql = strings.Clone(sql)
+	st := &Statement{Plan: *c.Plan(sql), SQL: sql, catalog: c}
+	if st.Write != plan.None {
+		var changes consistency.Changes
+		st.Unobserved(&changes)
+		st.ddl = changes.Schema()
+	}
+	var names []string
+	for _, table := range st.Reads {
+		names = append(names, table.Name)
+		e.applyTable(st, table, c.settings[table.Tag])
+	}
+	slices.Sort(names)
+	st.counters = e.stats.of(slices.Compact(names)...)
+
+	if st.Bypass == "" {
+		st.digest = e.digest("statement", sql)
+	}
+	if lookup := st.Lookup; lookup != nil && st.Bypass == "" {
+		st.rowDigest = e.digest("row", lookup.Shape)
+		if !st.NeedsScope {
+			st.filter = c.filter(lookup.Table, lookup.Column)
+		}
+		if settings := c.settings[lookup.Table.Tag]; settings != nil && lookup.Column.Primary {
+			st.validKey = settings.ValidKey
+		}
+	}
+	c.statements.Set(sql, st)
+	return st
+}
+
+func (e *Engine) applyTable(st *Statement, table *plan.Table, settings *Table) {
+	ttl := e.config.TTL
+	switch {
+	case st.Bypass != "":
+	case settings != nil && settings.Skip:
+		st.Bypass, st.Detail = SkippedTable, table.Name+" has Skip in Config.Tables"
+	case settings == nil && table.View:
+		return
+	case settings == nil && e.config.OnlyListed:
+		st.Bypass, st.Detail = SkippedTable, table.Name+" is not in Config.Tables, and OnlyListed is set"
+	case settings != nil && settings.TTL > 0:
+		ttl = settings.TTL
+	}
+	if st.ttl == 0 || ttl < st.ttl {
+		st.ttl = ttl
+	}
+}
+
+func (e *Engine) digest(kind, sql string) [32]byte {
+	s := e.sessions.first
+	return sha256.Sum256([]byte(strings.Join([]string{store.Format, kind, s.Role, s.Settings, sql}, "\x00")))
+}
+
+// Review returns st, or its plan under a newer catalog if the verdict could be
+// out of date. A cacheable read needs none: Read checks its catalog.
+func (e *Engine) Review(ctx context.Context, st *Statement) *Statement {
+	doubtful := st.UnknownName || st.Bypass != "" && st.UsesRoutines && st.Write == plan.None
+	if !doubtful && (st.Write == plan.None || st.ddl || !e.node.SchemaMoved(st.catalog.stamp)) {
+		return st
+	}
+	_, c, _ := e.current(ctx)
+	if st = e.planUnder(c, st.SQL); st.UnknownName {
+		e.reload(ctx, c.stamp, true) // perhaps it was created from outside
+		st = e.Plan(st.SQL)
+	}
+	return st
+}
+
+// Observable reports whether the rows that st writes can be learned by rewriting it.
+func (e *Engine) Observable(st *Statement) bool {
+	return st.Returning != "" && !e.node.SchemaMoved(st.catalog.stamp)
+}
+
+// MaxResultBytes is the most of a result that is held in memory.
+func (e *Engine) MaxResultBytes() int { return e.config.MaxResultBytes }
+
+// DriverPrepares reports whether the driver prepares and remembers each statement by itself.
+func (e *Engine) DriverPrepares() bool { return e.connector != nil && e.connector.Prepares() }

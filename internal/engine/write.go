@@ -1,0 +1,190 @@
+package engine
+
+import (
+	"context"
+	"sync"
+
+	"github.com/cacheplugin/cacheplugin/consistency"
+	"github.com/cacheplugin/cacheplugin/internal/postgres"
+)
+
+// Pending is what a transaction has written so far. The zero value is empty.
+type Pending struct {
+	Changes consistency.Changes
+	basis   consistency.Stamp // of the oldest catalog that was used
+}
+
+// Begin notes that the changes of st are about to be added.
+func (p *Pending) Begin(st *Statement) *consistency.Changes {
+	if p.Changes.Empty() {
+		p.basis = st.catalog.stamp
+	}
+	return &p.Changes
+}
+
+// Merge adds other, which is the later of the two.
+func (p *Pending) Merge(other *Pending) {
+	if p.Changes.Empty() {
+		p.basis = other.basis
+	}
+	p.Changes.Merge(&other.Changes)
+}
+
+// A Guard keeps every process from serving what a commit changes. End it with
+// exactly one of its methods. A nil Guard protects nothing.
+type Guard struct {
+	engine  *Engine
+	member  *member
+	guard   *consistency.Guard
+	changes *consistency.Changes
+}
+
+// Wake prepares for a commit that is likely to come.
+func (e *Engine) Wake() { e.node.Wake() }
+
+// Protect returns once pending may be committed. After an error it must not be.
+func (e *Engine) Protect(ctx context.Context, pending *Pending) (*Guard, error) {
+	if pending.Changes.Empty() {
+		return nil, nil
+	}
+	m, err := e.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	guard, err := m.node.Protect(ctx, &pending.Changes, pending.basis)
+	if err != nil {
+		m.leave()
+		return nil, err
+	}
+	e.countInvalidation(&pending.Changes)
+	return &Guard{e, m, guard, &pending.Changes}, nil
+}
+
+// Announce reports changes that are committed already.
+func (e *Engine) Announce(ctx context.Context, changes *consistency.Changes) error {
+	m, err := e.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer m.leave()
+	e.countInvalidation(changes)
+	if err = m.node.Invalidate(ctx, changes); err != nil {
+		e.failed(err)
+	}
+	return err
+}
+
+// Finish ends the guard of a statement, or COMMIT, that returned err. If that
+// leaves the outcome open, the guard stays until the server has settled it.
+func (g *Guard) Finish(err error) {
+	switch {
+	case g == nil:
+	case postgres.Settled(err):
+		g.release()
+	default:
+		g.Abandon()
+	}
+}
+
+// Abandon ends the guard of a transaction that cannot be followed.
+func (g *Guard) Abandon() {
+	if g != nil {
+		g.releaseWhen(g.member.transactions.AllEnded(), nil)
+	}
+}
+
+// Follow ends the guard when the transaction xid, which someone else commits, has ended.
+func (g *Guard) Follow(xid postgres.XID) {
+	if g == nil {
+		return
+	}
+	foreign := &g.engine.foreign
+	if xid == 0 || !foreign.add(xid, g.changes) {
+		g.release()
+		return
+	}
+	g.releaseWhen(g.member.transactions.Ended(xid), func() { foreign.remove(xid) })
+}
+
+func (g *Guard) release() {
+	g.guard.Release()
+	g.member.leave()
+}
+
+func (g *Guard) releaseWhen(ended <-chan struct{}, first func()) {
+	go func() {
+		<-ended
+		if first != nil {
+			first()
+		}
+		g.release()
+	}()
+}
+
+// ProtectForeign protects what was just written in the open transaction xid,
+// whose commit will not be seen, until that has ended.
+func (e *Engine) ProtectForeign(ctx context.Context, xid postgres.XID, pending *Pending) error {
+	if !e.foreign.needs(xid, &pending.Changes) {
+		return nil
+	}
+	guard, err := e.Protect(ctx, pending)
+	guard.Follow(xid)
+	return err
+}
+
+// maxPreciseGuards is how many writes of one foreign transaction name their rows.
+// Later ones fence whole tables, so that its guards stay few.
+const maxPreciseGuards = 16
+
+// foreignWrites is what is fenced for each transaction that we do not commit.
+type foreignWrites struct {
+	mu   sync.Mutex
+	open map[postgres.XID]*foreignTransaction
+}
+
+type foreignTransaction struct {
+	guards int
+	whole  consistency.Changes // what its guards cover entirely
+}
+
+// needs reports whether changes need a guard of their own, and may coarsen them.
+func (f *foreignWrites) needs(xid postgres.XID, changes *consistency.Changes) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	tx := f.open[xid]
+	if tx != nil && tx.guards >= maxPreciseGuards {
+		changes.Coarsen()
+	}
+	return tx == nil || !tx.whole.Covers(changes)
+}
+
+// add reports whether a guard for changes adds to those that the transaction has.
+func (f *foreignWrites) add(xid postgres.XID, changes *consistency.Changes) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	tx := f.open[xid]
+	if tx == nil {
+		if tx = new(foreignTransaction); f.open == nil {
+			f.open = map[postgres.XID]*foreignTransaction{}
+		}
+		f.open[xid] = tx
+	} else if tx.whole.Covers(changes) {
+		return false
+	}
+	tx.guards++
+	if changes.Everything() {
+		tx.whole.Merge(changes)
+	}
+	for table, covered := range changes.Tables {
+		if len(covered) == 0 {
+			tx.whole.Add(table)
+		}
+	}
+	return true
+}
+
+func (f *foreignWrites) remove(xid postgres.XID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.open, xid)
+}
