@@ -55,9 +55,11 @@ func filterKey(table *plan.Table, name string) (*plan.Column, error) {
 	case table.Bypass != "":
 		return nil, fmt.Errorf("it is a %s", table.Bypass)
 	}
-	at := slices.IndexFunc(table.Keys, func(key plan.Column) bool {
-		return name == "" && key.Primary || key.Unique && strings.EqualFold(key.Name, strings.Trim(name, `" `))
-	})
+	bare := strings.Trim(strings.TrimSpace(name), `"`)
+	at := slices.IndexFunc(table.Keys, func(key plan.Column) bool { return name == "" && key.Primary || key.Unique && key.Name == bare })
+	if at < 0 {
+		at = slices.IndexFunc(table.Keys, func(key plan.Column) bool { return key.Unique && strings.EqualFold(key.Name, bare) })
+	}
 	switch {
 	case at >= 0:
 		return &table.Keys[at], nil
