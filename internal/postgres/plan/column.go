@@ -72,7 +72,7 @@ func (c *Column) Canonical(v driver.Value) (string, bool) {
 		n, err := strconv.ParseInt(strings.Trim(text, " \t\n\r"), 10, c.bits)
 		return strconv.FormatInt(n, 10), err == nil
 	case uuidKind:
-		return canonicalUUID(text)
+		return CanonicalUUID(text)
 	case enumKind:
 		return text, slices.Contains(c.labels, text)
 	case paddedKind:
@@ -84,9 +84,9 @@ func (c *Column) Canonical(v driver.Value) (string, bool) {
 
 func validText(text string) bool { return utf8.ValidString(text) && strings.IndexByte(text, 0) < 0 }
 
-// canonicalUUID follows the server: optional braces, and an optional hyphen
+// CanonicalUUID follows the server: optional braces, and an optional hyphen
 // after any group of four digits.
-func canonicalUUID(text string) (string, bool) {
+func CanonicalUUID(text string) (string, bool) {
 	if strings.HasPrefix(text, "{") && strings.HasSuffix(text, "}") {
 		text = text[1 : len(text)-1]
 	}
