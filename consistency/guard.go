@@ -24,9 +24,10 @@ var ErrUnprotected = errors.New("cacheplugin: the write was not committed, becau
 
 // A Guard keeps every process from serving what a commit is about to change.
 type Guard struct {
-	node  *Node
-	scope scope
-	fence *fence // nil if none was asked for
+	node        *Node
+	scope       scope
+	deleteDelay string
+	fence       *fence // nil if none was asked for
 
 	// Covered by keeper.mu.
 	closing   string        // why the guard needs the cache closed; empty while its fence will do
@@ -37,11 +38,27 @@ type Guard struct {
 // catalog read after basis; if that is out of date, they are widened to
 // everything. The caller must end the guard with Release or ReleaseWhen.
 func (n *Node) Protect(ctx context.Context, changes *Changes, basis Stamp) (*Guard, error) {
+	return n.protect(ctx, changes, basis, n.deleteDelay)
+}
+
+// InvalidateOnce is [Node.Invalidate] for changes that are known to be visible, and
+// so need no second delete. Their basis is as for [Node.Protect].
+func (n *Node) InvalidateOnce(ctx context.Context, changes *Changes, basis Stamp) error {
+	g, err := n.protect(ctx, changes, basis, noSecondDelete)
+	if err == nil {
+		g.drop()
+	}
+	return err
+}
+
+const noSecondDelete = "-000000001"
+
+func (n *Node) protect(ctx context.Context, changes *Changes, basis Stamp, deleteDelay string) (*Guard, error) {
 	n.keeper.use(now())
 	n.invalidations.Add(1)
 	deadline := now() + protectLimit
 	for {
-		g := &Guard{node: n, scope: changes.scope}
+		g := &Guard{node: n, scope: changes.scope, deleteDelay: deleteDelay}
 		err := g.acquire(ctx, changes, basis, deadline)
 		if err == nil {
 			return g, nil
@@ -126,7 +143,7 @@ func (g *Guard) openFence(ctx context.Context, changes *Changes) (opened *openin
 			return nil, "it cannot reach Redis: " + last.err.Error()
 		}
 		if g.fence == nil {
-			g.fence = n.newFence(changes)
+			g.fence = n.newFence(g.deleteDelay + changes.encode())
 		}
 		if sent == nil {
 			sent = n.follower.join(func(r *round) { r.fences = append(r.fences, g.fence) })

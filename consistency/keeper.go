@@ -159,13 +159,6 @@ func (k *keeper) closing() string {
 	return ""
 }
 
-// quiet reports whether no commit is in flight.
-func (k *keeper) quiet() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return len(k.guards) == 0
-}
-
 // renew asks the arbiter, unless the lease is enough by the time that its turn comes.
 func (k *keeper) renew(ctx context.Context, closing string, enough func(*lease) bool) (*lease, error) {
 	select {

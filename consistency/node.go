@@ -78,14 +78,9 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
-// Close gives commits in flight an [EpochLease] to end, sends the lifts that are
-// waiting, as far as ctx and Redis allow, and stops the node.
+// Close sends the lifts that are waiting, as far as ctx and Redis allow, and stops
+// the node. Guards that have not ended are no longer renewed.
 func (n *Node) Close(ctx context.Context) {
-	for limit := now() + EpochLease; n.lifetime.Err() == nil && !n.keeper.quiet() && now() < limit; {
-		if sleepUntil(ctx, now()+lingerDelay) != nil {
-			break
-		}
-	}
 	if n.lifetime.Err() == nil && !n.follower.slow.Load() {
 		_ = sleepUntil(ctx, now()+lingerDelay) // lifts that are not sent expire
 		await(ctx, n.follower.join(nil).done, now()+n.follower.timeout)
@@ -110,6 +105,9 @@ func (n *Node) Invalidate(ctx context.Context, changes *Changes) error {
 // Now reads the clock that all processes share.
 func (n *Node) Now() Time { return n.keeper.lease.Load().clock(now()) }
 
+// KeyPrefix starts the name of every key that belongs to this database.
+func (n *Node) KeyPrefix() string { return n.keeper.lease.Load().keyPrefix }
+
 // Status is a snapshot of a node.
 type Status struct {
 	Closed        string // why the node does not serve; empty if it does
@@ -130,9 +128,9 @@ func (n *Node) failed(err error) {
 	n.logger.Debug("cacheplugin: a call failed", "error", err)
 }
 
-func (n *Node) newFence(changes *Changes) *fence {
+func (n *Node) newFence(value string) *fence {
 	id := binary.BigEndian.AppendUint64([]byte(n.follower.holder), n.fences.Add(1))
-	return &fence{id: string(id), value: n.deleteDelay + changes.encode()}
+	return &fence{id: string(id), value: value}
 }
 
 func (n *Node) renewBy(ctx context.Context, deadline time.Duration, closing string, enough func(*lease) bool) (*lease, error) {
