@@ -26,3 +26,26 @@ servers:
 
 $(LINT_DIR)/golangci-lint:
 	GOBIN=$(LINT_DIR) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+.PHONY: model chaos chaos-mutants chaos-fleet
+
+model:
+	@scripts/install.sh spin gcc libc6-dev
+	consistency/model/check.sh
+
+CHAOS := go test -count=1 -v -timeout=90m ./integration_test/chaos -run '^TestChaos$$'
+
+# About 25 minutes.
+chaos:
+	@scripts/install.sh postgresql redis-server
+	$(CHAOS) -chaos.only= -chaos.faults=200 -chaos.operations=10000000
+
+# Removes four rules in turn, and requires a stale read each time.
+chaos-mutants:
+	@scripts/install.sh postgresql redis-server
+	integration_test/chaos/mutants.sh
+
+chaos-fleet:
+	@scripts/install.sh postgresql redis-server
+	$(CHAOS) -chaos.processes=50 -chaos.pause=250ms -chaos.calm=10s
+	$(CHAOS) -chaos.processes=50 -chaos.pause=250ms -chaos.calm=10s -chaos.rtt=2ms
