@@ -34,6 +34,9 @@ type Config struct {
 	// DeleteDelay is how long after a commit its entries are deleted a second
 	// time: 500 ms. A negative value turns the second delete off.
 	DeleteDelay time.Duration
+	// WatchEvery is how often one process of the fleet looks at PostgreSQL's statistics
+	// for writes made without the plugin: 3 seconds. A negative value turns that off.
+	WatchEvery time.Duration
 
 	// Tables overrides settings by table. Every table is cached unless OnlyListed is set.
 	Tables     []Table
@@ -49,7 +52,7 @@ type Config struct {
 	MemoryBytes int64
 	// NoRedisTier keeps entries out of Redis, which then only carries invalidations.
 	NoRedisTier bool
-	// MaxResultBytes is the largest result that is cached: 1 MiB. Larger ones stream on.
+	// MaxResultBytes is the largest result that is cached: 4 MiB. Larger ones stream on.
 	MaxResultBytes int
 	// MaxLoads bounds how many cacheable reads of this process are at the database
 	// at once, whether or not the cache is working: 32. The others queue.
@@ -118,6 +121,7 @@ func (c *Config) validate() error {
 		within("Config.TTL", c.TTL, maxDuration),
 		within("Config.EmptyTTL", c.EmptyTTL, maxDuration),
 		within("Config.DeleteDelay", max(c.DeleteDelay, 0), time.Hour),
+		within("Config.WatchEvery", max(c.WatchEvery, 0), time.Hour),
 		within("Config.LockWait", c.LockWait, maxDuration),
 		within("Config.RedisTimeout", c.RedisTimeout, time.Minute),
 		within("Config.MaxResultBytes", c.MaxResultBytes, 256<<20),
@@ -150,11 +154,12 @@ func (c *Config) resolve(ctx context.Context, db *gorm.DB) (engine.Config, error
 		TTL:            cmp.Or(c.TTL, 5*time.Minute),
 		EmptyTTL:       cmp.Or(c.EmptyTTL, 30*time.Second),
 		DeleteDelay:    cmp.Or(c.DeleteDelay, 500*time.Millisecond),
+		WatchEvery:     max(cmp.Or(c.WatchEvery, 3*time.Second), 0),
 		LockWait:       cmp.Or(c.LockWait, 5*time.Second),
 		MaxLoads:       cmp.Or(c.MaxLoads, 32),
 		MemoryBytes:    max(cmp.Or(c.MemoryBytes, 64<<20), 0),
 		NoRedisTier:    c.NoRedisTier,
-		MaxResultBytes: cmp.Or(c.MaxResultBytes, 1<<20),
+		MaxResultBytes: cmp.Or(c.MaxResultBytes, 4<<20),
 		OnlyListed:     c.OnlyListed,
 		Functions:      c.Functions,
 		Scope:          c.Scope,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/callbacks"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/jobs"
 	"github.com/cacheplugin/cacheplugin/internal/postgres"
 )
 
@@ -21,6 +22,7 @@ type installation struct {
 	config  engine.Config
 	engine  *engine.Engine
 	adapter *callbacks.Adapter
+	jobs    *jobs.Queue
 
 	database   string
 	byDatabase map[string]*engine.Engine // covered by Plugin.mu
@@ -48,7 +50,7 @@ func install(ctx context.Context, db *gorm.DB, config Config) (_ *installation, 
 		return nil, err
 	}
 	in.database, in.byDatabase = server.Database, map[string]*engine.Engine{server.Database: in.engine}
-	in.adapter = callbacks.New()
+	in.adapter, in.jobs = callbacks.New(), in.engine.NewQueue()
 	if err := in.adapter.Attach(db, in.pool, in.engine, callbacks.ShareAll); err != nil {
 		in.adapter.Close()
 		_ = in.engine.Close(ctx) // err is the cause
@@ -103,6 +105,7 @@ func (in *installation) joinOtherDatabase(ctx context.Context, pool *sql.DB, ser
 	}
 	config := in.config
 	config.Control, config.Tables, config.Functions, config.MemoryBytes = nil, nil, nil, 0
+	config.WatchEvery = 0
 	e, err := engine.Start(ctx, config, pool)
 	if err == nil {
 		in.byDatabase[server.Database] = e

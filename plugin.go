@@ -12,7 +12,9 @@
 //     database, and caching resumes by itself.
 //   - A read that is not proven cacheable goes to the database.
 //
-// Writes made without the plugin are seen by the TTL at the latest.
+// Writes made without the plugin are seen by the TTL at the latest: normally within
+// 15 seconds on a table that the plugin has not written lately, and within a moment
+// with package changefeed.
 package cacheplugin
 
 import (

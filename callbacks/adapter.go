@@ -79,6 +79,15 @@ func Pool(db *gorm.DB) (*sql.DB, error) {
 	return user, nil
 }
 
+// EngineOf returns the cache under db, or nil if it has none.
+func EngineOf(db *gorm.DB) *engine.Engine {
+	inner, _ := unwrap(db.ConnPool)
+	if p, ok := inner.(*pool); ok {
+		return p.session.engine
+	}
+	return nil
+}
+
 // New returns an adapter with no handle yet.
 func New() *Adapter { return &Adapter{replay: openReplay()} }
 

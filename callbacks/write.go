@@ -12,6 +12,7 @@ import (
 
 // write picks the most precise way to have a write fenced before it can commit.
 func (s *session) write(ctx context.Context, st *engine.Statement, c call) (outcome, error) {
+	s.engine.WillWrite(st)
 	_, inForeignTx := s.on.(*sql.Tx)
 	switch {
 	case st.EndsTransaction || s.tx != nil && s.tx.loose:

@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"fmt"
 	"log/slog"
+	"os"
 	"testing"
 	"time"
 
@@ -25,6 +26,14 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 // patience bounds every wait for something that is bound to happen.
 const patience = 30 * time.Second
+
+// scaled is the size of a test: quick by default, and full with CACHEPLUGIN_FULL set.
+func scaled(quick, full int) int {
+	if os.Getenv("CACHEPLUGIN_FULL") != "" {
+		return full
+	}
+	return quick
+}
 
 // A world is one database and one Redis, which any number of instances share.
 type world struct {
@@ -90,6 +99,7 @@ func (w *world) prepare(changes ...func(*setup)) *instance {
 	w.t.Helper()
 	s := setup{dsn: w.dsn, redisAddr: w.redisAddr}
 	s.DeleteDelay, s.RedisTimeout, s.Logger = -1, 5*time.Second, slog.New(slog.DiscardHandler)
+	s.WatchEvery = -1 // tests write behind the plugin's back, and then expect hits
 	for _, change := range changes {
 		change(&s)
 	}

@@ -111,7 +111,7 @@ func (e *Engine) current(ctx context.Context) (consistency.View, *catalog, bool)
 	view, ok := e.node.View(ctx)
 	c := e.catalog.Load()
 	if !ok || view.SchemaValid(c.stamp) {
-		return view, c, ok
+		return view, c, ok && !e.watcher.overdue(view)
 	}
 	if view.SchemaFenced() {
 		e.node.Settle(ctx)
@@ -121,7 +121,7 @@ func (e *Engine) current(ctx context.Context) (consistency.View, *catalog, bool)
 		e.reload(ctx, view.Stamp(), false)
 		c = e.catalog.Load()
 	}
-	return view, c, view.SchemaValid(c.stamp)
+	return view, c, view.SchemaValid(c.stamp) && !e.watcher.overdue(view)
 }
 
 // reload reads the catalog, unless that is under way, and waits a little for it.

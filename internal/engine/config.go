@@ -24,6 +24,7 @@ type Config struct {
 	Logger       *slog.Logger
 
 	TTL, EmptyTTL, DeleteDelay time.Duration
+	WatchEvery                 time.Duration // zero for no watcher
 	LockWait                   time.Duration
 	MaxLoads                   int
 	MemoryBytes                int64 // zero for no memory tier
@@ -47,17 +48,4 @@ type Table struct {
 	TTL       time.Duration
 	Bloom     *bloomsync.Config
 	ValidKey  func(string) bool
-}
-
-// Options are the settings of one read.
-type Options struct {
-	Skip      bool
-	TTL       time.Duration
-	Stale     time.Duration
-	ExpireAt  time.Time
-	Spread    time.Duration
-	Reload    bool // load even if there is an entry
-	Eager     bool // cache on first sight, however many misses came before
-	Impatient bool // fail with store.ErrBusy rather than load after a long wait
-	Rowwise   bool // the order of the rows does not matter, so a list of keys may be cached key by key
 }

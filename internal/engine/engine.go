@@ -29,6 +29,8 @@ type Engine struct {
 	sightings sightings
 	stats     statistics
 	foreign   foreignWrites
+	attempts  attempts
+	watcher   *watcher // nil if it is off
 
 	// The member that reads use, until Close.
 	*member
@@ -49,6 +51,7 @@ type Engine struct {
 // PostgreSQL to answer, but not Redis.
 func Start(ctx context.Context, config Config, pool *sql.DB) (_ *Engine, err error) {
 	e := &Engine{config: config, pool: pool}
+	e.attempts.added, e.attempts.recent = make(chan struct{}, 1), map[consistency.Tag]attempt{}
 	if config.Control == nil {
 		if e.connector, err = postgres.NewConnector(ctx, pool); err != nil {
 			return nil, err
@@ -68,7 +71,11 @@ func Start(ctx context.Context, config Config, pool *sql.DB) (_ *Engine, err err
 	}
 	e.store = store.New(tiers)
 
-	if err := e.loadFirstCatalog(ctx); err != nil {
+	e.Go(e.sendAttempts)
+	if err = e.loadFirstCatalog(ctx); err == nil && config.WatchEvery > 0 {
+		err = e.startWatcher(ctx)
+	}
+	if err != nil {
 		_ = e.Close(ctx) // the first error is the cause
 		return nil, err
 	}
@@ -134,7 +141,7 @@ func (e *Engine) notReady(ctx context.Context) string {
 		if closed := e.node.Status().Closed; closed != "" {
 			return closed
 		}
-		return "the catalog is being read"
+		return "the catalog is being read, or checked for outside writes"
 	}
 	if _, fenced := view.Version(nil); fenced {
 		e.node.Settle(ctx)

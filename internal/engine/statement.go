@@ -34,7 +34,7 @@ type Statement struct {
 	SQL string
 
 	catalog  *catalog
-	ddl      bool
+	mayWrite consistency.Changes
 	counters *counters
 	ttl      time.Duration
 	filter   *filter
@@ -57,9 +57,7 @@ func (e *Engine) planUnder(c *catalog, sql string) *Statement {
 	sql = strings.Clone(sql)
 	st := &Statement{Plan: *c.Plan(sql), SQL: sql, catalog: c}
 	if st.Write != plan.None {
-		var changes consistency.Changes
-		st.Unobserved(&changes)
-		st.ddl = changes.Schema()
+		st.Unobserved(&st.mayWrite)
 	}
 	var names []string
 	for _, table := range st.Reads {
@@ -112,7 +110,7 @@ func (e *Engine) digest(kind, sql string) [32]byte {
 // out of date. A cacheable read needs none: Read checks its catalog.
 func (e *Engine) Review(ctx context.Context, st *Statement) *Statement {
 	doubtful := st.UnknownName || st.Bypass != "" && st.UsesRoutines && st.Write == plan.None
-	if !doubtful && (st.Write == plan.None || st.ddl || !e.node.SchemaMoved(st.catalog.stamp)) {
+	if !doubtful && (st.Write == plan.None || st.mayWrite.Schema() || !e.node.SchemaMoved(st.catalog.stamp)) {
 		return st
 	}
 	_, c, _ := e.current(ctx)

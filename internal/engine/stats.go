@@ -26,6 +26,7 @@ type Counts struct {
 	Differences uint64 // those that differed
 
 	Invalidations uint64 // commits that invalidated entries
+	OutsideWrites uint64 // times that this process invalidated a table, or everything, for a write made without the plugin
 	Bytes         int64  // memory that entries take now
 }
 
@@ -53,6 +54,7 @@ type counters struct {
 	memoryHits, redisHits, mergedHits, staleHits atomic.Uint64
 	rejections, misses, refreshes                atomic.Uint64
 	verified, differences, invalidations         atomic.Uint64
+	outsideWrites                                atomic.Uint64
 	bytes                                        atomic.Int64
 	bypasses                                     sync.Map // plan.Reason → *atomic.Uint64
 }
@@ -114,6 +116,7 @@ func (c *counters) addTo(sum *Counts) {
 	sum.Verified += c.verified.Load()
 	sum.Differences += c.differences.Load()
 	sum.Invalidations += c.invalidations.Load()
+	sum.OutsideWrites += c.outsideWrites.Load()
 	sum.Bytes += c.bytes.Load()
 	for reason, count := range c.bypasses.Range {
 		if sum.Bypasses == nil {

@@ -47,6 +47,7 @@ func (e *Engine) Protect(ctx context.Context, pending *Pending) (*Guard, error) 
 	if pending.Changes.Empty() {
 		return nil, nil
 	}
+	e.attempts.note(&pending.Changes)
 	m, err := e.enter(ctx)
 	if err != nil {
 		return nil, err

@@ -120,6 +120,15 @@ func (c *Catalog) Table(name string) (*Table, bool) {
 	return found[0].root(), true
 }
 
+// Root finds a relation by its exact name, and returns the table whose tag and keys stand for it.
+func (c *Catalog) Root(schema, name string) (*Table, bool) {
+	found := c.candidates(sqlscan.Name{Qualifier: schema, Name: name})
+	if len(found) == 0 {
+		return nil, false
+	}
+	return found[0].root(), true
+}
+
 // spellings lists what a configured name may mean: first as GORM would quote
 // it, then as SQL would read it.
 func spellings(name string) []sqlscan.Name {
