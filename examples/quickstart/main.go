@@ -105,8 +105,9 @@ func (in *instance) open(ctx context.Context, dsn, redisAddr string) error {
 
 	in.counter, in.redis = counter, redis.NewClient(&redis.Options{Addr: redisAddr})
 	in.cache = cacheplugin.New(cacheplugin.Config{
-		Redis:  in.redis,
-		Tables: []cacheplugin.Table{{Model: &User{}, Bloom: &bloomsync.Config{}}}, // optional
+		Redis:        in.redis, // the rest is optional
+		Tables:       []cacheplugin.Table{{Model: &User{}, Bloom: &bloomsync.Config{}}},
+		RedisTimeout: time.Second, // the callers and both servers share this machine's cores
 	})
 	if err := db.Use(in.cache); err != nil {
 		return err

@@ -40,7 +40,10 @@ func (e *Engine) Read(ctx context.Context, q *Query) (store.Result, error) {
 		q.Count(reason)
 		return store.Result{}, nil
 	}
-	if q.Options.Rowwise && q.Lookup != nil && q.Lookup.Rowwise && !e.config.Shadow {
+	if q.Options.Trail != nil {
+		return e.readOnTrail(ctx, q)
+	}
+	if q.Options.byRow() && q.Lookup != nil && q.Lookup.Rowwise && !e.config.Shadow {
 		return e.readRowwise(ctx, q)
 	}
 	var buffer [256]byte
@@ -104,16 +107,13 @@ func (e *Engine) admit(ctx context.Context, q *Query) plan.Reason {
 }
 
 func (e *Engine) lifetime(q *Query) store.Lifetime {
-	l := store.Lifetime{TTL: q.ttl, Stale: q.Options.Stale, Spread: q.Options.Spread}
+	l := store.Lifetime{TTL: q.ttl, Stale: q.Options.Stale, Spread: q.Options.Spread, NotBefore: q.Options.NotBefore}
 	if q.Options.TTL > 0 {
 		l.TTL = q.Options.TTL
 	}
 	l.EmptyTTL = min(l.TTL, e.config.EmptyTTL)
 	if !q.Options.ExpireAt.IsZero() {
 		l.Deadline = q.Options.ExpireAt.Sub(time.Unix(0, 0))
-	}
-	if q.Options.Reload {
-		l.NotBefore = e.node.Now()
 	}
 	return l
 }
@@ -204,6 +204,10 @@ func (e *Engine) bypass(ctx context.Context, q *Query, reason plan.Reason) (stor
 }
 
 func (e *Engine) loader(q Query, sql string, toCache bool) store.Loader {
+	return e.loaderWithin(e.config.MaxResultBytes, q, sql, toCache)
+}
+
+func (e *Engine) loaderWithin(bytes int, q Query, sql string, toCache bool) store.Loader {
 	return func(ctx context.Context) (store.Result, error) {
 		from := q.Chosen
 		if toCache {
@@ -213,7 +217,7 @@ func (e *Engine) loader(q Query, sql string, toCache bool) store.Loader {
 		if err != nil {
 			return store.Result{}, err
 		}
-		set, rest := rowset.Read(rowset.Live(rows), e.config.MaxResultBytes, q.header.Load())
+		set, rest := rowset.Read(rowset.Live(rows), bytes, q.header.Load())
 		if rest == nil {
 			q.remember(set.Header)
 		}
@@ -262,6 +266,10 @@ func (q *Query) absent(ctx context.Context, view consistency.View, values []driv
 
 func (q *Query) knownEmpty() store.Result {
 	q.counters.rejections.Add(1)
+	return q.empty()
+}
+
+func (q *Query) empty() store.Result {
 	header := q.header.Load()
 	if header == nil {
 		header = rowset.None.Header

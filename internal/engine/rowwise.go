@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"crypto/sha256"
 	"database/sql/driver"
 	"slices"
 
@@ -9,6 +10,9 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
+
+// rowwiseResults is how many results of the largest size one load of rows may add up to.
+const rowwiseResults = 32
 
 // A rowwiseRead answers a list of unique keys from an entry for each, absent ones
 // too. What is missing costs one round trip to Redis and one statement.
@@ -25,6 +29,9 @@ type rowwiseRead struct {
 }
 
 func (e *Engine) readRowwise(ctx context.Context, q *Query) (store.Result, error) {
+	if q.validKey != nil && q.Options.Priming == nil && !slices.ContainsFunc(q.Lookup.Params, q.keyIsValid) {
+		return q.knownEmpty(), nil
+	}
 	view, c, ok := e.current(ctx)
 	if !ok {
 		return e.bypass(ctx, q, Closed)
@@ -43,16 +50,21 @@ func (e *Engine) readRowwise(ctx context.Context, q *Query) (store.Result, error
 			})
 		}
 	}
-	shared := e.store.Shared(ctx, r.slots)
-	r.settle(func(i int) bool { return r.take(shared[i], store.Redis) })
+	if q.Options.Priming == nil {
+		shared := e.store.Shared(ctx, r.slots)
+		r.settle(func(i int) bool { return r.take(shared[i], store.Redis) })
+	}
 	if len(r.positions) > 0 {
 		if result, done, err := r.load(ctx); done {
 			return result, err
 		}
 	}
 
+	if q.Options.Priming != nil {
+		q.Options.Priming.Done = true
+	}
 	if len(r.found) == 0 {
-		return q.knownEmpty(), nil
+		return q.empty(), nil
 	}
 	rows, ok := rowset.Concat(r.found[0].Header, r.found...)
 	if !ok {
@@ -99,6 +111,8 @@ func (r *rowwiseRead) fromMemory(ctx context.Context) bool {
 			r.found = append(r.found, &entry.Rows)
 		} else if q.validKey == nil || q.keyIsValid(param) {
 			r.positions, keys = append(r.positions, position), append(keys, key)
+		} else {
+			q.counters.rejections.Add(1)
 		}
 	}
 	if len(r.positions) > 0 && !r.findSlots(ctx, keys) {
@@ -115,6 +129,7 @@ func (r *rowwiseRead) findSlots(ctx context.Context, keys []store.Key) (ok bool)
 	first := lookup.Params[0]
 	single := r.planUnder(r.q.catalog, lookup.Shape)
 	others := slices.Concat(r.values[:first+1], r.values[first+len(lookup.Params):])
+	r.slots = make([]store.Slot, 0, len(r.positions))
 	for i, position := range r.positions {
 		others[first] = r.values[lookup.Params[position]]
 		if _, ok := lookup.Column.Canonical(others[first]); !ok {
@@ -153,11 +168,23 @@ func (r *rowwiseRead) settle(answered func(i int) bool) {
 // load runs one statement for the keys that are left. It is done if the outcome
 // cannot be split into entries, and has to be the answer as it is.
 func (r *rowwiseRead) load(ctx context.Context) (result store.Result, done bool, err error) {
-	lookup, subset := r.q.Lookup, *r.q
+	subset := *r.q
 	var sql string
-	sql, subset.Args = lookup.Subset(r.q.Args, r.positions)
-	mark := r.store.Mark(r.view)
-	if result, err = r.store.Load(ctx, r.loader(subset, sql, true)); err != nil {
+	sql, subset.Args = r.q.Lookup.Subset(r.q.Args, r.positions)
+	// Callers that miss the same keys share the statement.
+	names := make([]byte, 0, len(r.slots)*len(store.Key{}))
+	var deps []consistency.Dependency
+	for i := range r.slots {
+		names, deps = append(names, r.slots[i].Key[:]...), append(deps, r.slots[i].Deps...)
+	}
+	key := sha256.Sum256(names)
+	result, err = r.store.Fetch(ctx, &store.Request{
+		Slot:      r.slot(r.q, &key, r.view, deps),
+		Load:      r.loaderWithin(r.config.MaxResultBytes*min(len(r.slots), rowwiseResults), subset, sql, true),
+		Split:     func(mark store.Mark, rows *rowset.Set) { r.put(ctx, mark, rows) },
+		Impatient: r.q.Options.Impatient,
+	})
+	if err != nil {
 		return result, true, err
 	}
 	header := result.Rows.Header
@@ -172,22 +199,48 @@ func (r *rowwiseRead) load(ctx context.Context) (result store.Result, done bool,
 		return store.Result{Rows: &rows, Rest: result.Rest}, true, nil
 	}
 
+	if result.Origin == store.Merged {
+		r.q.counters.mergedHits.Add(uint64(len(r.positions)))
+	} else {
+		r.q.counters.misses.Add(uint64(len(r.positions)))
+	}
+	r.found = append(r.found, result.Rows)
+	return store.Result{}, false, nil
+}
+
+// put makes an entry for each key that was loaded, of its row or of none.
+func (r *rowwiseRead) put(ctx context.Context, mark store.Mark, loaded *rowset.Set) {
+	lookup, header := r.q.Lookup, loaded.Header
 	column := slices.IndexFunc(header.Columns, func(c rowset.Column) bool { return c.Name == lookup.Column.Name })
-	byKey := make(map[string]rowset.Set, result.Rows.Rows)
-	for row := range result.Rows.Each() {
+	byKey := make(map[string]rowset.Set, loaded.Rows)
+	for row := range loaded.Each() {
 		key, ok := lookup.Column.Canonical(row.Value(column))
 		if _, twice := byKey[key]; twice || !ok { // an inheritance child can repeat a key
-			r.slots = nil
+			return
 		}
 		byKey[key], _ = rowset.Concat(header, &row) // a copy, so that it does not hold on to the others
 	}
-	for i := range r.slots {
-		key, _ := lookup.Column.Canonical(r.values[lookup.Params[r.positions[i]]])
+
+	priming := r.q.Options.Priming
+	spellings := r.spellings()
+	var slots []store.Slot
+	var sets []rowset.Set
+	for i, position := range r.positions {
+		param := lookup.Params[position]
+		key, _ := lookup.Column.Canonical(r.values[param])
 		rows := byKey[key]
-		rows.Header = header
-		r.store.Put(&r.slots[i], mark, rows)
+		if rows.Header = header; rows.Size() > r.config.MaxResultBytes {
+			continue
+		}
+		slots, sets = append(slots, r.slots[i]), append(sets, rows)
+		for _, st := range spellings {
+			if slot, ok := r.slotUnder(st, param); ok {
+				slots, sets = append(slots, slot), append(sets, rows)
+			}
+		}
 	}
-	r.q.counters.misses.Add(uint64(len(r.positions)))
-	r.found = append(r.found, result.Rows)
-	return store.Result{}, false, nil
+	err := r.store.Put(ctx, slots, sets, mark, priming != nil)
+	if priming != nil {
+		priming.Err = err
+	}
 }

@@ -95,6 +95,12 @@ func (e *Entry) Judge(valid bool, now consistency.Time, l *Lifetime) State {
 	return Dead
 }
 
+// Span is when the entry was loaded and when it expires, and whether that is by a deadline.
+func (e *Entry) Span(l *Lifetime) (loadedAt, expiry consistency.Time, byDeadline bool) {
+	expiry, byDeadline = e.expiry(l)
+	return e.loadedAt, expiry, byDeadline
+}
+
 // Turn is how long the reload of an entry that has just met its deadline must wait.
 func (e *Entry) Turn(now consistency.Time, l *Lifetime) time.Duration {
 	if expiry, byDeadline := e.expiry(l); byDeadline && now >= expiry {

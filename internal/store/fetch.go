@@ -45,6 +45,8 @@ type Result struct {
 	Private bool
 	Entry   *Entry // nil if the result has none
 	State   State
+
+	turn time.Duration // in place of an answer: how long its reload has to wait
 }
 
 // A Loader runs a query.
@@ -56,6 +58,9 @@ type Request struct {
 	Load       Loader
 	ExpectMiss bool // skip the round trip that only looks
 	Impatient  bool // fail with ErrBusy rather than load after a long wait
+	// Split, if set, stores the parts of a loaded result, which is itself only shared
+	// with the callers of this process that wait for it.
+	Split func(Mark, *rowset.Set)
 
 	refresh bool
 }
@@ -90,6 +95,19 @@ func (s *Store) Load(ctx context.Context, load Loader) (Result, error) {
 
 // Fetch answers a request from another caller's fetch, from Redis, or by loading.
 func (s *Store) Fetch(ctx context.Context, r *Request) (Result, error) {
+	for {
+		result, err := s.share(ctx, r)
+		if result.turn <= 0 {
+			return result, err
+		}
+		if Defer(ctx, result.turn); ctx.Err() != nil {
+			return Result{}, ctx.Err()
+		}
+	}
+}
+
+// share leads a flight, or takes the result of one.
+func (s *Store) share(ctx context.Context, r *Request) (Result, error) {
 	giveUp := time.Now().Add(s.config.LockWait)
 	for {
 		f, leads := s.join(r)
@@ -99,18 +117,18 @@ func (s *Store) Fetch(ctx context.Context, r *Request) (Result, error) {
 		if !wait(ctx, f.done, time.Until(giveUp)) {
 			return s.loadAlone(ctx, r)
 		}
-		if f.abandoned {
-			continue
-		}
 		shared := f.result
-		if shared.Entry == nil {
+		switch {
+		case f.abandoned, shared.turn > 0 && r.Lifetime.Spread == 0:
+			continue
+		case shared.turn > 0:
+			return shared, nil
+		case shared.Entry == nil:
 			return s.Load(ctx, r.Load) // each caller gets its own error, or its own stream
 		}
-		// The leader's lifetime may be longer than ours, or allow a copy.
-		if shared.Origin != Database {
-			shared.State = shared.Entry.Judge(shared.State >= Due, s.config.Now(), &r.Lifetime)
-		}
-		if shared.State != Dead {
+		// The leader's lifetime may be longer than ours, or allow a copy, and its
+		// load may have begun before a deadline that we came after.
+		if shared.State = shared.Entry.Judge(shared.State >= Due, r.View.Now(), &r.Lifetime); shared.State != Dead {
 			shared.Origin = Merged
 			return shared, nil
 		}
@@ -152,12 +170,16 @@ func (s *Store) obtain(ctx context.Context, r *Request, giveUp time.Time) (Resul
 	vault := r.vault()
 	found := func(get *redis.StringCmd) (Result, bool) {
 		entry, state := s.adopt(&r.Slot, &vault, get)
-		if state == Dead {
+		switch {
+		case state != Dead:
+			return Result{Rows: &entry.Rows, Origin: Redis, Entry: entry, State: state}, true
+		case entry == nil || r.Lifetime.Spread == 0:
 			return Result{}, false
 		}
-		return Result{Rows: &entry.Rows, Origin: Redis, Entry: entry, State: state}, true
+		turn := entry.Turn(s.config.Now(), &r.Lifetime)
+		return Result{turn: turn}, turn > 0
 	}
-	if s.config.Redis == nil {
+	if s.config.Redis == nil || r.Split != nil {
 		return s.rebuild(ctx, r, &vault, nil)
 	}
 	if !r.ExpectMiss {
@@ -219,14 +241,19 @@ func (s *Store) rebuild(ctx context.Context, r *Request, vault *redisx.Vault, lo
 	}()
 	var mark Mark
 	result, err := s.Load(ctx, func(ctx context.Context) (Result, error) {
-		mark = s.Mark(r.View)
+		mark = Mark{r.View.Stamp(), s.config.Now()}
 		return r.Load(ctx)
 	})
-	if err == nil && result.Rest == nil && !result.Private {
-		result.Entry, set = s.fill(&r.Slot, vault, mark, *result.Rows)
-		result.State = Fresh
+	if err != nil || result.Rest != nil || result.Private {
+		return result, err
 	}
-	return result, err
+	result.Entry, result.State = s.newEntry(&r.Slot, mark, *result.Rows), Fresh
+	if r.Split != nil {
+		r.Split(mark, result.Rows)
+	} else {
+		set = s.fill(&r.Slot, vault, result.Entry)
+	}
+	return result, nil
 }
 
 // Refresh replaces an entry in the background, unless that is under way. Callers

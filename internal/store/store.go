@@ -112,9 +112,11 @@ func (s *Store) Shared(ctx context.Context, slots []Slot) []*Entry {
 		gets[i] = newGet(&vaults[i])
 	}
 	if s.config.Redis.Do(ctx, vaults[0].Name, gets...) == nil {
+		likely := slots[0].Header
 		for i := range slots {
+			slots[i].Header = likely
 			if entry, state := s.adopt(&slots[i], &vaults[i], gets[i].(*redis.StringCmd)); state >= Due {
-				entries[i] = entry
+				entries[i], likely = entry, entry.Rows.Header
 			}
 		}
 	}
@@ -127,32 +129,49 @@ type Mark struct {
 	at    consistency.Time
 }
 
-// Mark returns the mark for a query that is about to be sent.
-func (s *Store) Mark(view consistency.View) Mark { return Mark{view.Stamp(), s.config.Now()} }
-
-// Put stores rows that were loaded after mark.
-func (s *Store) Put(slot *Slot, mark Mark, rows rowset.Set) {
-	vault := slot.vault()
-	if _, set := s.fill(slot, &vault, mark, rows); set != nil {
-		s.config.Redis.Send(vault.Name, set...)
+// Put stores the rows of each slot, which were loaded after mark, in one round trip.
+// With confirm it waits for that.
+func (s *Store) Put(ctx context.Context, slots []Slot, rows []rowset.Set, mark Mark, confirm bool) error {
+	var name string
+	var sets []redis.Cmder
+	for i := range slots {
+		vault := slots[i].vault()
+		if sets == nil {
+			name = vault.Name
+		}
+		sets = append(sets, s.fill(&slots[i], &vault, s.newEntry(&slots[i], mark, rows[i]))...)
 	}
+	switch {
+	case sets == nil:
+	case confirm:
+		if err := s.config.Redis.Do(ctx, name, sets...); err != nil {
+			return err
+		}
+		return sets[len(sets)-1].Err()
+	default:
+		s.config.Redis.Send(name, sets...)
+	}
+	return nil
 }
 
-// fill makes an entry and, unless a write has overtaken it, keeps it in memory
-// and returns the command that shares it.
-func (s *Store) fill(slot *Slot, vault *redisx.Vault, mark Mark, rows rowset.Set) (*Entry, []redis.Cmder) {
-	entry := &Entry{
+func (s *Store) newEntry(slot *Slot, mark Mark, rows rowset.Set) *Entry {
+	return &Entry{
 		Rows: rows, Deps: slot.Deps, Stamp: mark.stamp,
 		loadedAt: mark.at, took: s.config.Now() - mark.at, deadline: slot.Lifetime.Deadline,
 	}
+}
+
+// fill keeps an entry in memory and returns the command that shares it, unless a
+// write has overtaken it.
+func (s *Store) fill(slot *Slot, vault *redisx.Vault, entry *Entry) []redis.Cmder {
 	// An overtaken result is still a good copy, and on a busy table the only kind there is.
 	if !slot.View.Valid(entry.Stamp, entry.Deps) && slot.Lifetime.Stale == 0 {
-		return entry, nil
+		return nil
 	}
 	if !s.keep(slot, entry) || s.config.Redis == nil {
-		return entry, nil
+		return nil
 	}
-	return entry, []redis.Cmder{
+	return []redis.Cmder{
 		redis.NewStatusCmd(context.Background(), "set", vault.Name, vault.Seal(entry.encode()), "px", entry.keep.Milliseconds()+1),
 	}
 }
@@ -181,7 +200,8 @@ func (s *Store) adopt(slot *Slot, vault *redisx.Vault, get *redis.StringCmd) (*E
 		return nil, Dead
 	}
 	entry.Deps = slot.Deps
-	state := entry.Judge(slot.View.Valid(entry.Stamp, entry.Deps), s.config.Now(), &slot.Lifetime)
+	// The view vouches for the entry as of its own time, however long the caller has waited since.
+	state := entry.Judge(slot.View.Valid(entry.Stamp, entry.Deps), slot.View.Now(), &slot.Lifetime)
 	if state != Dead {
 		s.keep(slot, entry)
 	}
