@@ -30,7 +30,7 @@ type beginner interface {
 }
 
 func (s *session) begin(ctx context.Context, options *sql.TxOptions) (*transaction, error) {
-	s.engine.Wake()
+	s.engine.Prepare(ctx)
 	real, err := s.on.(beginner).BeginTx(ctx, options)
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func (s *session) begin(ctx context.Context, options *sql.TxOptions) (*transacti
 // Commit fences first. Once COMMIT is sent, its own outcome is all that is reported.
 func (t *transaction) Commit() error {
 	defer t.end()
-	guard, err := t.session.engine.Protect(t.ctx, &t.pending)
+	guard, err := t.session.engine.ProtectCommit(t.ctx, &t.pending, t.real)
 	if err != nil {
 		_ = t.real.Rollback() // err is the cause
 		return err

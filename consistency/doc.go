@@ -63,6 +63,9 @@
 // until the commit ends. A writer that still cannot fence keeps its closure for
 // ten seconds after its last write, so that it stalls, and flushes the others, once.
 //
+// A writer that has no connection to the row but its own transaction's closes the
+// cache in that transaction. The row's lock keeps every lease from being renewed.
+//
 // The folder model holds this protocol in Promela; "make model" checks it.
 //
 // # Assumptions

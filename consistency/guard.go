@@ -14,6 +14,9 @@ const (
 	// makes the longest stall of a write.
 	fenceLimit = 750 * time.Millisecond
 	retryEvery = 25 * time.Millisecond
+	// rowPatience is how long the epoch row may be out of reach before a writer
+	// turns to its own transaction.
+	rowPatience = time.Second
 	// protectLimit bounds the wait for a fence or a closure.
 	protectLimit = 8 * time.Second
 )
@@ -38,13 +41,20 @@ type Guard struct {
 // catalog read after basis; if that is out of date, they are widened to
 // everything. The caller must end the guard with Release or ReleaseWhen.
 func (n *Node) Protect(ctx context.Context, changes *Changes, basis Stamp) (*Guard, error) {
-	return n.protect(ctx, changes, basis, n.deleteDelay)
+	return n.ProtectCommit(ctx, changes, basis, nil)
+}
+
+// ProtectCommit is Protect with a last resort: own, if not nil, renews within the
+// transaction that is about to commit, and keeps the row locked until that ends.
+// Behind a pooler, waiting writers may hold every connection that there is.
+func (n *Node) ProtectCommit(ctx context.Context, changes *Changes, basis Stamp, own Arbiter) (*Guard, error) {
+	return n.protect(ctx, changes, basis, n.deleteDelay, own)
 }
 
 // InvalidateOnce is [Node.Invalidate] for changes that are known to be visible, and
 // so need no second delete. Their basis is as for [Node.Protect].
 func (n *Node) InvalidateOnce(ctx context.Context, changes *Changes, basis Stamp) error {
-	g, err := n.protect(ctx, changes, basis, noSecondDelete)
+	g, err := n.protect(ctx, changes, basis, noSecondDelete, nil)
 	if err == nil {
 		g.drop()
 	}
@@ -53,10 +63,11 @@ func (n *Node) InvalidateOnce(ctx context.Context, changes *Changes, basis Stamp
 
 const noSecondDelete = "-000000001"
 
-func (n *Node) protect(ctx context.Context, changes *Changes, basis Stamp, deleteDelay string) (*Guard, error) {
-	n.keeper.use(now())
+func (n *Node) protect(ctx context.Context, changes *Changes, basis Stamp, deleteDelay string, own Arbiter) (*Guard, error) {
+	began := now()
+	n.keeper.use(began)
 	n.invalidations.Add(1)
-	deadline := now() + protectLimit
+	deadline := began + protectLimit
 	for {
 		g := &Guard{node: n, scope: changes.scope, deleteDelay: deleteDelay}
 		err := g.acquire(ctx, changes, basis, deadline)
@@ -64,6 +75,11 @@ func (n *Node) protect(ctx context.Context, changes *Changes, basis Stamp, delet
 			return g, nil
 		}
 		g.drop()
+		if own != nil && errors.Is(err, errNoRow) && now() >= began+rowPatience {
+			if g, err = n.closeWithin(ctx, own, deadline); err == nil {
+				return g, nil
+			}
+		}
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
@@ -77,6 +93,7 @@ func (n *Node) protect(ctx context.Context, changes *Changes, basis Stamp, delet
 
 var (
 	errWidened = errors.New("the catalog changed")
+	errNoRow   = errors.New("the epoch row is out of reach")
 	errLapsed  = errors.New("the lease ran out before the commit")
 )
 
@@ -158,29 +175,6 @@ func (g *Guard) openFence(ctx context.Context, changes *Changes) (opened *openin
 		}
 	}
 	return nil, "Redis does not take its fence"
-}
-
-func (g *Guard) closeCache(ctx context.Context, reason string, deadline time.Duration) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	n := g.node
-	held := n.keeper.lease.Load()
-	if !held.closes() {
-		var err error
-		if held, err = n.renewBy(ctx, deadline, reason, (*lease).closes); err != nil {
-			return err
-		}
-	}
-	g.register(reason, held.closedUntil)
-	// Others go on serving the old epoch until their leases end.
-	if err := sleepUntil(ctx, held.drainedAt); err != nil {
-		return err
-	}
-	if !g.safeFor(EpochLease) {
-		return errLapsed
-	}
-	return nil
 }
 
 func (g *Guard) register(closing string, safeUntil time.Duration) {

@@ -92,6 +92,10 @@ func (n *Node) Close(ctx context.Context) {
 // Wake has the epoch lease renewed ahead of a commit that is likely to come.
 func (n *Node) Wake() { n.keeper.use(now()) }
 
+// Prepare is Wake, and then waits for that renewal as a read would. Call it before
+// a transaction takes its connection, which the renewal may need too.
+func (n *Node) Prepare(ctx context.Context) { n.keeper.leaseFor(ctx, now()) }
+
 // Invalidate reports changes that are committed already. When it returns, no
 // process serves an older entry.
 func (n *Node) Invalidate(ctx context.Context, changes *Changes) error {
@@ -134,7 +138,11 @@ func (n *Node) newFence(value string) *fence {
 }
 
 func (n *Node) renewBy(ctx context.Context, deadline time.Duration, closing string, enough func(*lease) bool) (*lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, min(deadline-now(), EpochLease))
+	ctx, cancel := context.WithTimeout(ctx, min(deadline-now(), rowPatience))
 	defer cancel()
-	return n.keeper.renew(ctx, closing, enough)
+	held, err := n.keeper.renew(ctx, closing, enough)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errNoRow, err)
+	}
+	return held, nil
 }

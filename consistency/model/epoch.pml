@@ -33,10 +33,11 @@ byte fenceIn, fenceLeft;
 
 byte readerEpoch, readerHome, readerLease;
 
-mtype = { idle, acquiring, inFlight, orphaned, ended, unloaded, stamped, stored };
+mtype = { idle, acquiring, holding, inFlight, orphaned, ended, unloaded, stamped, stored };
 mtype writer = idle;
 byte expires, safe, wait;                  /* the guard */
 bool closing, tickDue;
+bool locked;                               /* its transaction holds the epoch row */
 
 mtype entry = unloaded;
 byte entryEpoch, stamp, value;
@@ -122,6 +123,12 @@ inline keep(h) {
 
 inline lift() { fenced = false; fenceLeft = 0; seq[fenceIn]++ }
 
+#ifdef WITHOUT_ROW_LOCK
+#define unlocked true
+#else
+#define unlocked (!locked)
+#endif
+
 active proctype world() {
   byte h;
 end:
@@ -135,9 +142,9 @@ end:
      }
 
   /* Other processes, and faults. */
-  :: atomic { reach(h); renew(h, false); h = 0 }
-  :: atomic { reach(h); renew(h, true); h = 0 }
-  :: d_step { loseRow() }
+  :: atomic { unlocked -> reach(h); renew(h, false); h = 0 }
+  :: atomic { unlocked -> reach(h); renew(h, true); h = 0 }
+  :: d_step { unlocked -> loseRow() }
   :: d_step { fenced && fenceLeft == 0 ->
 #ifdef WITHOUT_EXPIRY_RECORD
        fenced = false
@@ -150,7 +157,7 @@ end:
 #endif
 
   /* The reader. */
-  :: d_step { home != NONE && closed == 0 ->
+  :: d_step { unlocked && home != NONE && closed == 0 ->
        renew(home, false); readerEpoch = epoch; readerHome = home; readerLease = EPOCH_LEASE }
   :: d_step { entry == unloaded && readerLease > 0 ->
        entryEpoch = readerEpoch; stamp = seq[readerHome]; entry = stamped }
@@ -194,5 +201,10 @@ end:
   :: d_step { writer == inFlight || writer == orphaned ->
        row++; writer = ended; tickDue = false; closing = false; expires = 0; safe = 0 }
   :: d_step { writer == ended && fenced -> lift() }
+
+  /* Node.closeWithin. Nobody sees the row before the commit, and nothing is renewed. */
+  :: d_step { (writer == idle || writer == acquiring) && !closing ->
+       renew(NONE, true); locked = true; expires = 0; wait = draining; writer = holding }
+  :: d_step { writer == holding && wait == 0 -> row++; locked = false; writer = ended }
   od
 }

@@ -15,6 +15,7 @@ import (
 type member struct {
 	node         *consistency.Node
 	control      *sql.DB
+	epoch        *postgres.Epoch
 	transactions *postgres.Transactions
 
 	users    atomic.Int64
@@ -41,10 +42,10 @@ func (e *Engine) join(ctx context.Context) (_ *member, err error) {
 	m.users.Store(1)
 	m.transactions = postgres.NewTransactions(lifetime, m.control)
 
-	epoch := postgres.NewEpoch(m.control, e.config.Schema)
-	if err = epoch.Install(ctx); err == nil {
+	m.epoch = postgres.NewEpoch(m.control, e.config.Schema)
+	if err = m.epoch.Install(ctx); err == nil {
 		m.node, err = consistency.Start(ctx, consistency.Config{
-			Redis: e.config.Redis, Arbiter: epoch, DeleteDelay: e.config.DeleteDelay,
+			Redis: e.config.Redis, Arbiter: m.epoch, DeleteDelay: e.config.DeleteDelay,
 			Timeout: e.config.RedisTimeout, Logger: e.config.Logger,
 		})
 	}

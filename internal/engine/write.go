@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"database/sql"
 	"sync"
 
 	"github.com/cacheplugin/cacheplugin/consistency"
@@ -39,11 +40,20 @@ type Guard struct {
 	changes *consistency.Changes
 }
 
-// Wake prepares for a commit that is likely to come.
-func (e *Engine) Wake() { e.node.Wake() }
+// Prepare gets ready for a commit that is likely to come.
+func (e *Engine) Prepare(ctx context.Context) {
+	if !e.closed.Load() {
+		e.node.Prepare(ctx)
+	}
+}
 
 // Protect returns once pending may be committed. After an error it must not be.
 func (e *Engine) Protect(ctx context.Context, pending *Pending) (*Guard, error) {
+	return e.ProtectCommit(ctx, pending, nil)
+}
+
+// ProtectCommit is Protect for tx, which must end as soon as it returns.
+func (e *Engine) ProtectCommit(ctx context.Context, pending *Pending, tx *sql.Tx) (*Guard, error) {
 	if pending.Changes.Empty() {
 		return nil, nil
 	}
@@ -52,7 +62,11 @@ func (e *Engine) Protect(ctx context.Context, pending *Pending) (*Guard, error) 
 	if err != nil {
 		return nil, err
 	}
-	guard, err := m.node.Protect(ctx, &pending.Changes, pending.basis)
+	var own consistency.Arbiter
+	if tx != nil {
+		own = m.epoch.Within(tx)
+	}
+	guard, err := m.node.ProtectCommit(ctx, &pending.Changes, pending.basis, own)
 	if err != nil {
 		m.leave()
 		return nil, err

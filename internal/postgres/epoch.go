@@ -59,12 +59,12 @@ WHERE old.owner <> excluded.owner`
 // renewSQL is the other rules. Even a renewal that changes nothing takes the row's
 // lock, or it could read the row as open while a closure is being committed. The
 // row is only written when it changes, which bounds its dead versions however many
-// processes there are. Nothing here may wait for a synchronous standby.
+// processes there are. $9 keeps a renewal by itself from waiting for a synchronous standby.
 const renewSQL = `/* cacheplugin */
 WITH locked AS MATERIALIZED (
   SELECT * FROM %[1]s WHERE owner = ` + ownerSQL + ` FOR UPDATE
 ), timed AS MATERIALIZED (
-  SELECT *, clock_timestamp() AS now, set_config('synchronous_commit', 'off', true),
+  SELECT *, clock_timestamp() AS now, CASE WHEN $9::boolean THEN set_config('synchronous_commit', 'off', true) END,
     $2::text AS history, $3::text AS closing, $5::text AS who, $6::float8 * interval '1s' AS lease,
     $7::float8 * interval '1s' AS fence, $8::float8 * interval '1s' AS slack
   FROM locked
@@ -179,7 +179,7 @@ func newEpoch() int64 {
 // Renew implements [consistency.Arbiter].
 func (e *Epoch) Renew(ctx context.Context, request consistency.Request) (grant consistency.Grant, err error) {
 	for range 4 {
-		switch grant, err = e.renewOnce(ctx, request); {
+		switch grant, err = e.renewOnce(ctx, e.db, request); {
 		case errors.Is(err, sql.ErrNoRows):
 			if err := e.replace(ctx, e.db, consistency.EpochLease); err != nil {
 				return grant, err
@@ -195,12 +195,38 @@ func (e *Epoch) Renew(ctx context.Context, request consistency.Request) (grant c
 	return grant, err
 }
 
-func (e *Epoch) renewOnce(ctx context.Context, request consistency.Request) (g consistency.Grant, err error) {
+// Within returns the epoch row as seen from a transaction of the user's.
+func (e *Epoch) Within(tx *sql.Tx) consistency.Arbiter { return epochWithin{e, tx} }
+
+type epochWithin struct {
+	epoch *Epoch
+	tx    *sql.Tx
+}
+
+// Renew leaves the transaction as it was if it fails, as it may under another
+// role or a stricter isolation.
+func (w epochWithin) Renew(ctx context.Context, request consistency.Request) (grant consistency.Grant, err error) {
+	if _, err = w.tx.ExecContext(ctx, `/* cacheplugin */ SAVEPOINT cacheplugin_epoch`); err != nil {
+		return grant, err
+	}
+	if grant, err = w.epoch.renewOnce(ctx, w.tx, request); errors.Is(err, sql.ErrNoRows) {
+		if err = w.epoch.replace(ctx, w.tx, consistency.EpochLease); err == nil {
+			grant, err = w.epoch.renewOnce(ctx, w.tx, request)
+		}
+	}
+	if err != nil {
+		_, _ = w.tx.ExecContext(ctx, `/* cacheplugin */ ROLLBACK TO cacheplugin_epoch`) // if not, COMMIT fails
+	}
+	return grant, err
+}
+
+func (e *Epoch) renewOnce(ctx context.Context, db RowQuerier, request consistency.Request) (g consistency.Grant, err error) {
+	_, alone := db.(*sql.DB)
 	var epoch int64
 	var secret []byte
 	var now, leased, closed, draining float64
-	err = e.db.QueryRowContext(ctx, e.renew, e.table, request.History, request.Close, newEpoch(), e.who,
-		consistency.EpochLease.Seconds(), consistency.FenceLease.Seconds(), consistency.RenewEvery.Seconds(),
+	err = db.QueryRowContext(ctx, e.renew, e.table, request.History, request.Close, newEpoch(), e.who,
+		consistency.EpochLease.Seconds(), consistency.FenceLease.Seconds(), consistency.RenewEvery.Seconds(), alone,
 	).Scan(&g.Database, &epoch, &g.Home, &secret, &g.Off, &g.Reason, &now, &leased, &closed, &draining)
 	seconds := func(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 	g.Epoch, g.Now, g.Leased, g.Closed, g.Draining = uint64(epoch), seconds(now), seconds(leased), seconds(closed), seconds(draining)
