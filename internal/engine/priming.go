@@ -30,7 +30,8 @@ func (r *rowwiseRead) spellings() (statements []*Statement) {
 		return nil
 	}
 	key, limit := lookup.Params[0]+1, len(r.q.Args)-len(lookup.Params)+2
-	before, after, found := strings.Cut(lookup.Shape, fmt.Sprintf("%s IN ($%d)", priming.Column, key))
+	before, after, _ := strings.Cut(lookup.Shape, fmt.Sprintf(" IN ($%d)", key))
+	before, found := strings.CutSuffix(strings.TrimRight(before, " "), priming.Column)
 	if !found {
 		return nil
 	}
