@@ -49,3 +49,7 @@ chaos-fleet:
 	@scripts/install.sh postgresql redis-server
 	$(CHAOS) -chaos.processes=50 -chaos.pause=250ms -chaos.calm=10s
 	$(CHAOS) -chaos.processes=50 -chaos.pause=250ms -chaos.calm=10s -chaos.rtt=2ms
+
+.PHONY: storm
+storm: servers
+	go run ./examples/shop -storm
