@@ -87,3 +87,6 @@ func IsOption(arg any) bool {
 func (c *Connector) Prepares() bool {
 	return c.config.Load().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
 }
+
+// Config is how the next connection will be made. It must not be changed.
+func (c *Connector) Config() *pgx.ConnConfig { return c.config.Load() }
