@@ -34,9 +34,10 @@ type Engine struct {
 
 	// The member that reads use, until Close.
 	*member
-	catalog atomic.Pointer[catalog]
-	closed  atomic.Bool
-	closing sync.Once
+	catalog  atomic.Pointer[catalog]
+	observer atomic.Pointer[Observer]
+	closed   atomic.Bool
+	closing  sync.Once
 
 	background context.Context
 	stop       context.CancelFunc
@@ -163,14 +164,11 @@ func (e *Engine) Invalidate(ctx context.Context, tables ...string) error {
 	}
 	_, c, _ := e.current(ctx)
 	for _, name := range tables {
-		switch table, ok := c.Table(name); {
-		case !ok:
+		table, ok := c.Table(name)
+		if !ok {
 			return fmt.Errorf("cacheplugin: there is no table %q", name)
-		case table.View:
-			changes.AddEverything()
-		default:
-			changes.Add(table.Tag)
 		}
+		table.AddWhole(&changes)
 	}
 	return e.Announce(ctx, &changes)
 }

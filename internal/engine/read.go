@@ -30,7 +30,8 @@ type Query struct {
 	// Chosen, which may be a replica, answers what will not be cached.
 	Chosen Querier
 
-	scope string
+	scope    string
+	bypassed plan.Reason
 }
 
 // Read answers a query. It returns no rows, and no error, if the caller has to
@@ -67,7 +68,7 @@ func (e *Engine) Read(ctx context.Context, q *Query) (store.Result, error) {
 	switch {
 	case !ok && entry != nil && !e.config.Shadow && entry.Judge(false, e.node.Now(), &lifetime) == store.Stale:
 		q.counters.staleHits.Add(1)
-		return store.Result{Rows: &entry.Rows}, nil
+		return store.Result{Rows: &entry.Rows, Origin: store.Memory, State: store.Stale}, nil
 	case !ok:
 		return e.bypass(ctx, q, Closed)
 	case c != q.catalog:
@@ -251,7 +252,7 @@ func (q *Query) keyIsValid(param int) bool {
 // absent asks the filter about the keys at some positions of the lookup, or at all
 // for nil. It answers only for a statement that has run before and cannot fail.
 func (q *Query) absent(ctx context.Context, view consistency.View, values []driver.Value, positions []int) []bool {
-	if q.header.Load() == nil || !q.Lookup.WellFormed(values) {
+	if q.header.Load() == nil || !q.filter.suits(q.Options) || !q.Lookup.WellFormed(values) {
 		return nil
 	}
 	var tags []consistency.Tag

@@ -22,6 +22,7 @@ type rowwiseRead struct {
 	view   consistency.View
 	values []driver.Value
 	found  []*rowset.Set
+	origin store.Origin // the furthest place that had to be asked
 
 	// The keys that have no answer yet: their positions in the list, and their slots.
 	positions []int
@@ -36,7 +37,7 @@ func (e *Engine) readRowwise(ctx context.Context, q *Query) (store.Result, error
 	if !ok {
 		return e.bypass(ctx, q, Closed)
 	}
-	r := rowwiseRead{Engine: e, q: q, view: view}
+	r := rowwiseRead{Engine: e, q: q, view: view, origin: store.Memory}
 	if c != q.catalog || !r.fromMemory(ctx) {
 		return r.asOneStatement(ctx, c)
 	}
@@ -71,7 +72,7 @@ func (e *Engine) readRowwise(ctx context.Context, q *Query) (store.Result, error
 		return r.asOneStatement(ctx, c)
 	}
 	q.remember(rows.Header)
-	return store.Result{Rows: &rows}, nil
+	return store.Result{Rows: &rows, Origin: r.origin}, nil
 }
 
 func (r *rowwiseRead) asOneStatement(ctx context.Context, c *catalog) (store.Result, error) {
@@ -148,6 +149,7 @@ func (r *rowwiseRead) findSlots(ctx context.Context, keys []store.Key) (ok bool)
 func (r *rowwiseRead) take(entry *store.Entry, origin store.Origin) bool {
 	if entry != nil {
 		r.found = append(r.found, &entry.Rows)
+		r.origin = origin
 		r.q.countHit(origin, store.Fresh)
 	}
 	return entry != nil
@@ -204,7 +206,7 @@ func (r *rowwiseRead) load(ctx context.Context) (result store.Result, done bool,
 	} else {
 		r.q.counters.misses.Add(uint64(len(r.positions)))
 	}
-	r.found = append(r.found, result.Rows)
+	r.found, r.origin = append(r.found, result.Rows), result.Origin
 	return store.Result{}, false, nil
 }
 

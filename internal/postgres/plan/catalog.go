@@ -92,6 +92,15 @@ type foreignKey struct {
 	onDelete, onUpdate sqlscan.Event // what each does to the child
 }
 
+// AddWhole records a write to rows of t that are not known. For a view, the tables are not known either.
+func (t *Table) AddWhole(changes *consistency.Changes) {
+	if t.View {
+		changes.AddEverything()
+	} else {
+		changes.Add(t.Tag)
+	}
+}
+
 // root returns the table whose tag and keys stand for t.
 func (t *Table) root() *Table { return t.family.roots[0] }
 
