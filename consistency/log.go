@@ -52,8 +52,7 @@ type logReply struct {
 var errBadReply = errors.New("redis gave a malformed reply to the log script")
 
 func (c logCall) run(ctx context.Context, client redis.UniversalClient) (logReply, error) {
-	slot := KeyPrefix(c.database) + "{" + c.database + "}:"
-	keys := []string{slot + "head", slot + "log", slot + "due"}
+	keys := logKeys(c.database)
 	args := append([]any{
 		c.history, c.position, c.holder, c.lease.Microseconds(),
 		minReadLease.Microseconds(), maxReadLease.Microseconds(), FenceLease.Microseconds(),
