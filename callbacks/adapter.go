@@ -140,9 +140,9 @@ func preparedPools(db *gorm.DB) (pools []*gorm.PreparedStmtDB) {
 }
 
 func (a *Adapter) register(db *gorm.DB) error {
-	c := db.Callback()
+	c, b := db.Callback(), new(builder)
 	return errors.Join(
-		c.Query().Replace("gorm:query", a.query),
+		c.Query().Replace("gorm:query", func(db *gorm.DB) { a.query(b, db) }),
 		c.Row().Replace("gorm:row", a.tapRow(c.Row().Get("gorm:row"))),
 		c.Raw().Replace("gorm:raw", a.tapWrite(c.Raw().Get("gorm:raw"))),
 		c.Create().Replace("gorm:create", a.tapWrite(c.Create().Get("gorm:create"))),

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"gorm.io/gorm"
-	gormcallbacks "gorm.io/gorm/callbacks"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
 	"github.com/cacheplugin/cacheplugin/internal/postgres/plan"
@@ -14,11 +13,11 @@ import (
 )
 
 // query replaces gorm:query, and does as that does with rows from the cache.
-func (a *Adapter) query(db *gorm.DB) {
+func (a *Adapter) query(b *builder, db *gorm.DB) {
 	if db.Error != nil {
 		return
 	}
-	if gormcallbacks.BuildQuerySQL(db); db.DryRun || db.Error != nil || refusesCompany(db) {
+	if b.build(db); db.DryRun || db.Error != nil || refusesCompany(db) {
 		return
 	}
 	stmt := db.Statement
@@ -43,13 +42,16 @@ func (a *Adapter) query(db *gorm.DB) {
 }
 
 // read answers a statement through the cache, or returns where to send it.
-func (a *Adapter) read(stmt *gorm.Statement, given gorm.ConnPool, query string, args []any) (store.Result, gorm.ConnPool, error) {
+func (a *Adapter) read(stmt *gorm.Statement, given gorm.ConnPool, query string, args []any) (result store.Result, _ gorm.ConnPool, _ error) {
 	r, ctx := a.route(given), stmt.Context
 	e := r.pool.session.engine
 	if e == nil {
 		return store.Result{}, given, nil
 	}
 	q := a.newQuery(&r, stmt, e.Review(ctx, e.Plan(query)), args)
+	if e.Observed() {
+		defer func() { e.Report(ctx, &q, result) }()
+	}
 	switch {
 	case q.Write != plan.None:
 	case q.Bypass != "":
