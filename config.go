@@ -145,6 +145,9 @@ func (c *Config) resolve(ctx context.Context, db *gorm.DB) (engine.Config, error
 	if pool, _ := db.DB(); c.Control == pool { // it has been checked to have one
 		return engine.Config{}, errors.New("Config.Control is the application's own pool, which may be full when a commit needs it")
 	}
+	if c.Control != nil && c.Control.Stats().MaxOpenConnections > 0 && c.Control.Stats().MaxOpenConnections < 4+len(c.Tables) {
+		return engine.Config{}, errors.New("Config.Control must allow four connections and one for each of Tables, or a scan could hold up a commit")
+	}
 	resolved := engine.Config{
 		Redis:          c.Redis,
 		RedisTimeout:   cmp.Or(c.RedisTimeout, 100*time.Millisecond),

@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/cacheplugin/cacheplugin"
+	"github.com/cacheplugin/cacheplugin/bloomsync"
 )
 
 func TestControls(t *testing.T) {
@@ -198,4 +199,16 @@ func TestVerifySamplesLiveHits(t *testing.T) {
 	})
 	require.InDelta(t, 100, sent, 60)
 	require.EqualValues(t, sent-1, a.cache.Stats().Verified)
+}
+
+func TestShortTTLIsNotAnsweredByAnOlderFilter(t *testing.T) {
+	t.Parallel()
+	w := newShop(t)
+	a := w.start(func(s *setup) { s.Tables = []cacheplugin.Table{{Model: &Role{}, Bloom: &bloomsync.Config{}}} })
+	same(a, byID[Role](1))
+	hit(a, byID[Role](9))
+	w.exec("INSERT INTO roles VALUES (9, 'outside')")
+	same(a, func(db *gorm.DB, r *Role) *gorm.DB {
+		return byID[Role](9)(db.Clauses(cacheplugin.TTL(time.Millisecond)), r)
+	})
 }

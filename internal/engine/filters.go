@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cacheplugin/cacheplugin/bloomsync"
 	"github.com/cacheplugin/cacheplugin/consistency"
@@ -17,6 +18,13 @@ type filter struct {
 	*bloomsync.Filter
 	table *plan.Table
 	key   *plan.Column
+
+	maxAge time.Duration
+}
+
+// suits reports whether a read takes an answer that may be as old as the filter.
+func (f *filter) suits(o *Options) bool {
+	return o.NotBefore == 0 && o.ExpireAt.IsZero() && (o.TTL == 0 || o.TTL >= f.maxAge)
 }
 
 func (f *filter) covers(table *plan.Table, key *plan.Column) bool {
@@ -31,7 +39,7 @@ func (e *Engine) filterFor(table *plan.Table, config *bloomsync.Config, old *cat
 	if f := old.filter(table, key); f != nil {
 		return f, nil
 	}
-	return &filter{table: table, key: key, Filter: bloomsync.Start(*config, bloomsync.Source{
+	return &filter{table: table, key: key, maxAge: config.MaxAge, Filter: bloomsync.Start(*config, bloomsync.Source{
 		Name:    table.SQL + "." + key.SQL,
 		Node:    e.node,
 		Redis:   e.config.Redis,
@@ -39,7 +47,7 @@ func (e *Engine) filterFor(table *plan.Table, config *bloomsync.Config, old *cat
 		Logger:  e.config.Logger,
 		Table:   table.Tag,
 		Column:  key.Tag,
-		Count:   func(ctx context.Context) (int, error) { return postgres.CountRows(ctx, e.control, table) },
+		Count:   func(ctx context.Context) (int, error) { return postgres.CountKeys(ctx, e.control, table, key) },
 		Scan: func(ctx context.Context, yield func(consistency.Tag)) error {
 			return postgres.ScanKeys(ctx, e.control, table, key, yield)
 		},
