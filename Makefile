@@ -53,3 +53,16 @@ chaos-fleet:
 .PHONY: storm
 storm: servers
 	go run ./examples/shop -storm
+
+.PHONY: bench try-install
+
+# Extra flags for the benchmarks: make bench BENCH=Targets BENCHFLAGS=-rounds=15
+BENCH ?= .
+BENCHFLAGS ?=
+
+bench:
+	@scripts/install.sh postgresql redis-server
+	go test ./benchmarks -run='^$$' -bench='$(BENCH)' -benchtime=1x -timeout=1h -chart=../docs/performance.svg $(BENCHFLAGS)
+
+try-install: servers
+	go test ./integration_test -tags=install -run=TestReadmeProgram -count=1 -v
