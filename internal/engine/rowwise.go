@@ -99,11 +99,11 @@ func (r *rowwiseRead) fromMemory(ctx context.Context) bool {
 			return false
 		}
 	}
-	lifetime := r.lifetime(q)
+	lifetime, digest := r.lifetime(q), sha256.Sum256(prefix)
 	r.found = make([]*rowset.Set, 0, count)
 	var keys []store.Key
 	for position, param := range lookup.Params {
-		key, ok := finishKey(prefix, q.Args[param])
+		key, ok := rowKey(prefix, &digest, q.Args[param])
 		if !ok {
 			return false
 		}
@@ -121,6 +121,21 @@ func (r *rowwiseRead) fromMemory(ctx context.Context) bool {
 	}
 	q.counters.memoryHits.Add(uint64(len(r.found)))
 	return true
+}
+
+// rowKey is finishKey without a hash for each row, where that can be avoided. A short
+// argument, which shows where it ends, is laid over the start of the prefix's digest;
+// the other 192 bits still tell prefixes apart.
+func rowKey(prefix []byte, digest *store.Key, arg any) (store.Key, bool) {
+	text, ok := appendArgument(prefix, arg)
+	if len(text)-len(prefix) > 8 {
+		return sha256.Sum256(text), ok
+	}
+	key := *digest
+	for i, b := range text[len(prefix):] {
+		key[i] ^= b
+	}
+	return key, ok
 }
 
 func (r *rowwiseRead) findSlots(ctx context.Context, keys []store.Key) (ok bool) {
