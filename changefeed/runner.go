@@ -151,12 +151,16 @@ func (r *runner) subscribe(ctx context.Context, conn *pgconn.PgConn) error {
 
 // leave drops the publication while it still has the lock, so never another feed's.
 func (r *runner) leave(s *stream) {
+	r.dropPublication(s.conn.PID())
+	s.close()
+}
+
+func (r *runner) dropPublication(holder uint32) {
 	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
 	defer cancel()
-	if err := r.publication.drop(ctx, s.conn.PID()); err != nil {
+	if err := r.publication.drop(ctx, holder); err != nil {
 		r.engine.Logger().Warn("cacheplugin: the change feed could not drop its publication", "error", err)
 	}
-	s.close()
 }
 
 // run follows s, if it is not nil, and then whichever stream can be opened.
@@ -179,6 +183,7 @@ func (r *runner) run(ctx context.Context, s *stream) {
 		}
 		select {
 		case <-ctx.Done():
+			r.dropPublication(0) // in case this is between two streams
 			return
 		case <-time.After(retryEvery):
 		}

@@ -161,6 +161,33 @@ func TestFirstReadAfterAShutdownSeesOutsideWrites(t *testing.T) {
 	hit(next, rowsOf("others"))
 }
 
+func TestWatcherWorksWhileTheFleetIsIdle(t *testing.T) {
+	t.Parallel()
+	w := newQuietWorld(t, itemTables)
+	in := w.start(watching)
+	warm(in, byID[Item](1))
+	w.awaitCount(1, `cacheplugin_epoch WHERE leased_until < now()`) // nobody renews the lease
+
+	w.psql(`UPDATE items SET name = 'uno' WHERE id = 1`)
+	require.Eventually(t, func() bool { return in.cache.Stats().OutsideWrites > 0 }, patience, 10*time.Millisecond)
+	same(in, byID[Item](1))
+}
+
+func TestReadsBypassWhileALookIsOverdue(t *testing.T) {
+	t.Parallel()
+	w := newQuietWorld(t, itemTables)
+	control, counter := testenv.Open(t, w.dsn)
+	in := w.start(watching, func(s *setup) { s.Control = control })
+	warm(in, byID[Item](1))
+	frozen := counter.HoldBefore(testenv.Housekeeping, "pg_stat_get_tuples_inserted")
+	frozen.Wait(t)
+	catchesUp(in, byID[Item](1), func() { w.psql(`UPDATE items SET name = 'uno' WHERE id = 1`) })
+	require.Zero(t, in.cache.Stats().OutsideWrites)
+	frozen.Release()
+	require.Eventually(t, func() bool { return in.cache.Stats().OutsideWrites > 0 }, patience, 10*time.Millisecond)
+	warm(in, byID[Item](1))
+}
+
 func TestWatcherInvalidatesEverythingWithoutItsLastObservation(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
