@@ -51,16 +51,16 @@ const (
 	Attribute                 // t.f, which is f(t) if t has no such column
 )
 
-// A Cast names a type, and the last word of its operand if that is a name.
-type Cast struct{ Type, Operand string }
-
 // A level is the state of the reader within one bracket.
 type level struct {
 	inFrom   bool // a comma starts another FROM item
 	wantItem bool // the next token starts one
 	inOutput bool // between SELECT and FROM
 	inCall   bool // FROM separates arguments, as in extract(year FROM t)
+	inCast   bool // AS is followed by a type
 	insert   int  // one past the index in Writes of the latest INSERT
+	// operand is where the current operand starts, and earlier where the one before it does.
+	operand, earlier int
 }
 
 func (u *Uses) read(ts tokens) {
@@ -74,10 +74,13 @@ func (u *Uses) readLevel(ts tokens, at level, outer bool) {
 		t, end := ts[i], ts.next(i)
 		wantItem := at.wantItem
 		at.wantItem = false
+		if !ts.continuesOperand(i) {
+			at.earlier, at.operand = at.operand, i
+		}
 		switch {
 		case t.span > 0:
 			inCall := ts.at(i-1).is("extract", "substring", "trim", "overlay")
-			u.readLevel(ts.inside(i), level{inFrom: wantItem, wantItem: wantItem, inCall: inCall}, false)
+			u.readLevel(ts.inside(i), level{inFrom: wantItem, wantItem: wantItem, inCall: inCall, inCast: ts.at(i - 1).is("cast")}, false)
 		case t.isWord():
 			end = u.readWord(ts, i, &at, wantItem, outer)
 		case t.is(","):
@@ -103,10 +106,13 @@ func (u *Uses) readWord(ts tokens, i int, at *level, wantItem, outer bool) int {
 	t, before := ts[i], ts.at(i-1)
 	name, end := ts.name(i)
 	if before.is("::", "as") || ts.at(end).kind == text {
-		cast := Cast{Type: name.Name}
-		if ts.at(i - 2).isWord() {
-			cast.Operand = ts[i-2].value
+		var operand tokens
+		if before.is("::") {
+			operand = ts[at.earlier : i-1]
+		} else if before.is("as") && at.inCast {
+			operand, at.inCast = ts[:i-1], false
 		}
+		cast := newCast(name.Name, operand)
 		if internal, ok := typeNames[cast.Type]; ok && t.kind == word {
 			cast.Type = internal
 		}
@@ -225,6 +231,9 @@ func (u *Uses) readCall(ts tokens, i int, name Name, open int) {
 	}
 	u.Calls[Call{name, form}] = true
 
+	if args := ts.inside(open); timeTypes[name.Name] && !args.contains(",") { // date(x) is a cast
+		u.Casts[newCast(name.Name, args)] = true
+	}
 	if name.Name == "set_config" {
 		args := ts.inside(open).list()
 		switch {

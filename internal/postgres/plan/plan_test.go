@@ -61,6 +61,10 @@ var cachedReads = map[string]string{
 	`SELECT * FROM users WHERE id = 1 AND COLLATION FOR (name) = '' OR true`: "users:any",
 	`SELECT 1 AS delete FROM users update, orders set`:                       "users:any orders:any",
 
+	// Casts to a time of what cannot be the text 'now'.
+	`SELECT u.updated_at::date, CAST(updated_at AS time), $1::date, '2020-01-01'::timestamp::date, lower(name) AS date FROM users u`:                                "users:any",
+	`SELECT date_trunc('day', updated_at)::date, max(updated_at)::date, date(updated_at + interval '1h') FROM users GROUP BY (updated_at AT TIME ZONE 'UTC')::date`: "users:any",
+
 	// Through the catalog.
 	`SELECT * FROM events_1 WHERE id = $1`:     "events.id=$1",
 	`SELECT * FROM boats WHERE id = $1`:        "boats:any",
@@ -104,6 +108,10 @@ var bypassedReads = map[plan.Reason][]string{
 		`SELECT * FROM users WHERE updated_at > CURRENT_DATE`, `SELECT user FROM users`, `SELECT xmax FROM users`,
 		`SELECT * FROM users WHERE updated_at > ' Today 10:00'`, `SELECT * FROM users WHERE updated_at > E'n\x6fw'`,
 		`SELECT * FROM users TABLESAMPLE system (1)`, `SELECT name::date FROM users`,
+		`SELECT ('n' || 'ow')::date FROM users`, `SELECT CAST(lower(name) AS timestamptz) FROM users`, `SELECT date(name) FROM users`,
+		`SELECT (to_jsonb(users) ->> 'name')::date FROM users`, `SELECT name::varchar(3)::time FROM users`, `SELECT tags[1]::date FROM users`,
+		`SELECT x::date FROM (SELECT name AS x FROM users) u`, `SELECT coalesce($1, name)::date FROM users`, `SELECT name::tstzrange FROM users`,
+		`SELECT CASE WHEN age + 1 > 0 THEN name END::date FROM users`, `SELECT max(name) OVER (ORDER BY age + 1)::date FROM users`,
 		`TABLE todays`, `TABLE nows`, `TABLE mine`, `TABLE sampled`,
 	},
 	plan.SystemTable:    {`TABLE pg_class`, `TABLE information_schema.domains`, `TABLE sessions`, `SELECT $1::regclass FROM users`},

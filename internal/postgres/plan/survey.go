@@ -183,18 +183,26 @@ func (s *survey) cast(cast sqlscan.Cast, at place) {
 	if catalogTypes[cast.Type] {
 		s.plan.bypass(SystemTable, "a cast to "+cast.Type+" reads the catalog")
 	}
-	if timeTypeNames[cast.Type] && slices.ContainsFunc(s.plan.Reads, func(t *Table) bool {
-		return t.columns[cast.Operand] != nil && t.columns[cast.Operand].kind >= textKind
-	}) {
-		s.plan.bypass(UnstableValue, "the text column "+cast.Operand+" is cast to a time, and may hold 'now'")
+	if cast.Computed || cast.Column != "" && !s.holdsTimes(cast.Column) {
+		s.plan.bypass(UnstableValue, "a value that may be the text 'now' is cast to a time; use to_date or to_timestamp")
 	}
 	s.routines(s.catalog.types[cast.Type], at)
 }
 
-var (
-	catalogTypes  = sqlscan.Set("regclass regcollation regnamespace regoper regoperator regproc regprocedure regrole regtype")
-	timeTypeNames = sqlscan.Set("date time timestamp timestamptz timetz")
-)
+// holdsTimes reports whether a column is a time in each table that has it, and some table does.
+func (s *survey) holdsTimes(name string) (found bool) {
+	for _, t := range s.plan.Reads {
+		if column := t.columns[name]; column != nil {
+			if column.kind != timeKind {
+				return false
+			}
+			found = true
+		}
+	}
+	return found
+}
+
+var catalogTypes = sqlscan.Set("regclass regcollation regnamespace regoper regoperator regproc regprocedure regrole regtype")
 
 func (s *survey) routines(routines []*routine, at place) {
 	for _, r := range routines {
