@@ -78,5 +78,8 @@ func spellScalarType(ts tokens) string {
 		}
 		out.WriteString(t.value)
 	}
+	if name := out.String(); name == "character" || name == "bit" {
+		suffix = "(1)"
+	}
 	return out.String() + suffix
 }
