@@ -30,17 +30,20 @@ func Identify(ctx context.Context, pool *sql.DB) (s Server, err error) {
 // A Session is all about a connection that can change what a statement returns.
 type Session struct {
 	Role, SearchPath string
-	Settings         string // also how the driver decodes times
+	Settings         string // also how the driver sends arguments and decodes times
 }
 
+// sessionSQL has an argument because its meaning depends on the driver's protocol.
+// Bytes are text to a driver that asks for the parameter's type, and hexadecimal to
+// one that does not; the simple protocol also makes it a constant in the text.
 var sessionSQL = `/* cacheplugin */ SELECT current_user::text, current_setting('search_path'),
-  concat_ws(chr(31), current_setting('` + strings.Join(plan.SessionSettings, `', true), current_setting('`) + `', true)),
+  concat_ws(chr(31), $1::text, strpos(current_query(), '$' || '1') > 0, current_setting('` + strings.Join(plan.SessionSettings, `', true), current_setting('`) + `', true)),
   '2001-01-01 00:00+00'::timestamptz, '2001-07-01 00:00+00'::timestamptz, '2001-01-01'::timestamp`
 
 // Sample reads the session of a connection that pool hands to ctx.
 func Sample(ctx context.Context, pool *sql.DB) (s Session, err error) {
 	var probes [3]time.Time
-	if err = pool.QueryRowContext(ctx, sessionSQL).Scan(&s.Role, &s.SearchPath, &s.Settings, &probes[0], &probes[1], &probes[2]); err != nil {
+	if err = pool.QueryRowContext(ctx, sessionSQL, []byte("x")).Scan(&s.Role, &s.SearchPath, &s.Settings, &probes[0], &probes[1], &probes[2]); err != nil {
 		return s, err
 	}
 	for _, probe := range probes {
