@@ -62,30 +62,30 @@ func TestCachectl(t *testing.T) {
 
 func cachectlControls(t *testing.T, c cachectl) {
 	w := newWorld(t)
-	w.exec(itemTables)
+	w.exec(articleTables)
 	in := w.start()
 	c.env = []string{"DATABASE_URL=" + w.dsn, "REDIS_URL=redis://" + w.redisAddr}
 	assert.Contains(t, c.run(0, "status", "--json"), `"state":"open"`)
 
-	for i, args := range [][]string{{"invalidate", "public.ITEMS"}, {"invalidate", "--all"}} {
-		warm(in, byID[Item](1))
+	for i, args := range [][]string{{"invalidate", "public.ARTICLES"}, {"invalidate", "--all"}} {
+		warm(in, byID[Article](1))
 		warm(in, rowsOf("others"))
-		w.exec(fmt.Sprintf(`UPDATE items SET name = '%d'`, i))
+		w.exec(fmt.Sprintf(`UPDATE articles SET name = '%d'`, i))
 		c.run(0, args...)
-		same(in, byID[Item](1))
+		same(in, byID[Article](1))
 		_, statements := same(in, rowsOf("others"))
 		assert.Equal(t, i, statements)
 	}
-	assert.Contains(t, c.run(2, "invalidate", "items", "nothing"), `there is no table "nothing"`)
-	assert.Contains(t, c.run(3, "invalidate", "items", "--redis", testenv.StartRedis(t).Addr), "does not hold the cache's log")
+	assert.Contains(t, c.run(2, "invalidate", "articles", "nothing"), `there is no table "nothing"`)
+	assert.Contains(t, c.run(3, "invalidate", "articles", "--redis", testenv.StartRedis(t).Addr), "does not hold the cache's log")
 
-	warm(in, byID[Item](1))
+	warm(in, byID[Article](1))
 	c.run(0, "off")
-	w.exec(`UPDATE items SET name = 'while off'`)
-	bypassed(in, byID[Item](1))
+	w.exec(`UPDATE articles SET name = 'while off'`)
+	bypassed(in, byID[Article](1))
 	assert.Contains(t, c.run(1, "status"), "switched it off")
 	assert.Equal(t, `{"result":"on"}`, c.run(0, "on", "--json"))
-	warm(in, byID[Item](1))
+	warm(in, byID[Article](1))
 }
 
 func cachectlLooks(t *testing.T, c cachectl) {
@@ -118,7 +118,7 @@ func cachectlLooks(t *testing.T, c cachectl) {
 func cachectlDoctor(t *testing.T, c cachectl) {
 	server := testenv.StartRedis(t, "--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru")
 	w := worldOn(t, testenv.StartPostgres(t).DSN, server.Addr)
-	w.exec(itemTables, `CREATE VIEW recent AS SELECT now(), id FROM items; ALTER TABLE others ENABLE ROW LEVEL SECURITY;
+	w.exec(articleTables, `CREATE VIEW recent AS SELECT now(), id FROM articles; ALTER TABLE others ENABLE ROW LEVEL SECURITY;
 		CREATE ROLE app LOGIN PASSWORD '`+secret+`'`)
 	w.start()
 	c.env = []string{"DATABASE_URL=" + w.dsn, "REDIS_ADDR=" + w.redisAddr}
@@ -126,7 +126,7 @@ func cachectlDoctor(t *testing.T, c cachectl) {
 	for _, want := range []string{"allkeys-lru can evict the log", `"recent": function: now()`, `"others": its rows depend on the session`} {
 		assert.Contains(t, found, want)
 	}
-	assert.NotContains(t, found, `"items"`)
+	assert.NotContains(t, found, `"articles"`)
 
 	address, err := url.Parse(w.dsn)
 	require.NoError(t, err)
@@ -138,10 +138,10 @@ func cachectlDoctor(t *testing.T, c cachectl) {
 		assert.Contains(t, c.run(1, "doctor", "--redis", "redis://app:"+secret+"@"+server.Addr), want)
 	}
 
-	w.exec(`CREATE PUBLICATION cacheplugin FOR TABLE items`)
+	w.exec(`CREATE PUBLICATION cacheplugin FOR TABLE articles`)
 	assert.Contains(t, c.run(0, "doctor"), "its publication is left")
-	w.exec(`ALTER TABLE items DROP CONSTRAINT items_pkey`)
-	assert.Contains(t, c.run(1, "doctor"), "updates fail on items")
+	w.exec(`ALTER TABLE articles DROP CONSTRAINT articles_pkey`)
+	assert.Contains(t, c.run(1, "doctor"), "updates fail on articles")
 }
 
 func cachectlAddresses(t *testing.T, c cachectl) {
@@ -158,7 +158,7 @@ func cachectlAddresses(t *testing.T, c cachectl) {
 		client := redis.NewUniversalClient(&server.options)
 		t.Cleanup(func() { _ = client.Close() })
 		w := newWorld(t)
-		w.exec(itemTables)
+		w.exec(articleTables)
 		in := w.start(func(s *setup) { s.Redis = client })
 		dsn, err := url.Parse(w.dsn)
 		require.NoError(t, err)
@@ -169,10 +169,10 @@ func cachectlAddresses(t *testing.T, c cachectl) {
 		}
 		keywords := fmt.Sprintf("host=%s port=%s dbname='%s' TimeZone=UTC", dsn.Hostname(), dsn.Port(), dsn.Path[1:])
 		for _, address := range server.addresses {
-			warm(in, byID[Item](1))
-			w.exec(`UPDATE items SET name = name || '!'`)
-			c.run(0, "--postgres", keywords, "-redis="+address, "invalidate", "items")
-			same(in, byID[Item](1))
+			warm(in, byID[Article](1))
+			w.exec(`UPDATE articles SET name = name || '!'`)
+			c.run(0, "--postgres", keywords, "-redis="+address, "invalidate", "articles")
+			same(in, byID[Article](1))
 			c.run(0, "--postgres", keywords, "--redis", address, "doctor")
 		}
 		c.run(0, "status", "--postgres", testenv.StartPgBouncer(t, w.dsn))
@@ -189,7 +189,7 @@ func cachectlMistakes(t *testing.T, c cachectl) {
 	c.env = []string{"DATABASE_URL=" + dsn}
 	unreachable := "postgres://app:" + secret + "@" + hung.Addr + "/shop"
 	for _, args := range []string{
-		"", "start", "status now", "invalidate", "invalidate items --all", "invalidate items", "status --timeout 0s", "status --verbose --json",
+		"", "start", "status now", "invalidate", "invalidate articles --all", "invalidate articles", "status --timeout 0s", "status --verbose --json",
 		unreachable, "status " + unreachable, "status --timeout " + unreachable, "status --json=" + unreachable, "---postgres=" + unreachable,
 		"status --postgres host=x password=" + secret,
 		"status --postgres postgres://app:" + secret + "%zz@" + hung.Addr,

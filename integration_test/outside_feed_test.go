@@ -23,7 +23,7 @@ import (
 func newFeedWorld(t testing.TB, settings ...string) *world {
 	t.Helper()
 	w := worldOn(t, testenv.StartPostgres(t, settings...).DSN, testenv.RedisAddr(t))
-	w.exec(itemTables)
+	w.exec(articleTables)
 	return w
 }
 
@@ -44,20 +44,20 @@ func (w *world) awaitCount(want int, from string) {
 	}, patience, 10*time.Millisecond, from)
 }
 
-// writeSteadily updates item 2 through the plugin until the test ends.
+// writeSteadily updates article 2 through the plugin until the test ends.
 func writeSteadily(t testing.TB, in *instance) {
 	var writing sync.WaitGroup
 	t.Cleanup(writing.Wait)
 	writing.Go(func() {
 		for i := 0; t.Context().Err() == nil; i++ {
-			assert.NoError(t, in.Model(&Item{ID: 2}).Update("name", fmt.Sprint(i)).Error)
+			assert.NoError(t, in.Model(&Article{ID: 2}).Update("name", fmt.Sprint(i)).Error)
 			time.Sleep(5 * time.Millisecond)
 		}
 	})
 }
 
-func itemByCode(code string) read[[]Item] {
-	return func(db *gorm.DB, dest *[]Item) *gorm.DB { return db.Find(dest, "code = ?", code) }
+func articleByCode(code string) read[[]Article] {
+	return func(db *gorm.DB, dest *[]Article) *gorm.DB { return db.Find(dest, "code = ?", code) }
 }
 
 func TestFeedCatchesOneOutsideUpdateAmongSteadyWrites(t *testing.T) {
@@ -66,9 +66,9 @@ func TestFeedCatchesOneOutsideUpdateAmongSteadyWrites(t *testing.T) {
 	fed, _ := w.startFed(changefeed.Config{})
 	reader := w.start()
 	writeSteadily(t, fed)
-	warm(reader, byID[Item](3))
-	catchesUp(reader, byID[Item](1), func() { w.exec(`UPDATE items SET name = 'uno' WHERE id = 1`) })
-	hit(reader, byID[Item](3))
+	warm(reader, byID[Article](3))
+	catchesUp(reader, byID[Article](1), func() { w.exec(`UPDATE articles SET name = 'uno' WHERE id = 1`) })
+	hit(reader, byID[Article](3))
 }
 
 func TestFeedIsAsPreciseAsTheReplicaIdentity(t *testing.T) {
@@ -79,43 +79,43 @@ func TestFeedIsAsPreciseAsTheReplicaIdentity(t *testing.T) {
 	in, _ := w.startFed(changefeed.Config{})
 	outside := func(statement string) func() { return func() { w.exec(statement) } }
 
-	warm(in, byID[Item](3))
-	warm(in, itemByCode("c"))
-	catchesUp(in, itemByCode("d"), outside(`INSERT INTO items VALUES (4, 'd', 'four')`))
-	hit(in, itemByCode("c"))
-	catchesUp(in, itemByCode("d"), outside(`UPDATE items SET code = 'e' WHERE id = 4`)) // the old code is not in the stream
-	catchesUp(in, byID[Item](4), outside(`UPDATE items SET id = 5 WHERE id = 4`))
-	catchesUp(in, itemByCode("e"), outside(`DELETE FROM items WHERE id = 5`))
-	hit(in, byID[Item](3))
+	warm(in, byID[Article](3))
+	warm(in, articleByCode("c"))
+	catchesUp(in, articleByCode("d"), outside(`INSERT INTO articles VALUES (4, 'd', 'four')`))
+	hit(in, articleByCode("c"))
+	catchesUp(in, articleByCode("d"), outside(`UPDATE articles SET code = 'e' WHERE id = 4`)) // the old code is not in the stream
+	catchesUp(in, byID[Article](4), outside(`UPDATE articles SET id = 5 WHERE id = 4`))
+	catchesUp(in, articleByCode("e"), outside(`DELETE FROM articles WHERE id = 5`))
+	hit(in, byID[Article](3))
 
-	w.exec(`ALTER TABLE items REPLICA IDENTITY FULL`)
-	warm(in, itemByCode("c"))
-	catchesUp(in, itemByCode("a"), outside(`UPDATE items SET code = 'f' WHERE id = 1`))
-	catchesUp(in, itemByCode("g"), outside(`UPDATE items SET code = 'g' WHERE id = 1`))
-	hit(in, itemByCode("c"))
+	w.exec(`ALTER TABLE articles REPLICA IDENTITY FULL`)
+	warm(in, articleByCode("c"))
+	catchesUp(in, articleByCode("a"), outside(`UPDATE articles SET code = 'f' WHERE id = 1`))
+	catchesUp(in, articleByCode("g"), outside(`UPDATE articles SET code = 'g' WHERE id = 1`))
+	hit(in, articleByCode("c"))
 
 	padded := func(db *gorm.DB, dest *[]string) *gorm.DB {
 		return db.Table("codes").Where("code = ?", "ab").Pluck("code", dest)
 	}
 	catchesUp(in, padded, outside(`INSERT INTO "All codes" VALUES ('ab')`))
-	catchesUp(in, byID[Item](2), outside(`INSERT INTO items SELECT n FROM generate_series(10, 12000) n; DELETE FROM items WHERE id = 2`))
-	catchesUp(in, byID[Item](3), outside(`TRUNCATE items`))
+	catchesUp(in, byID[Article](2), outside(`INSERT INTO articles SELECT n FROM generate_series(10, 12000) n; DELETE FROM articles WHERE id = 2`))
+	catchesUp(in, byID[Article](3), outside(`TRUNCATE articles`))
 }
 
 func TestFeedWaitsUntilACommitIsVisible(t *testing.T) {
 	t.Parallel()
 	w := newFeedWorld(t, "synchronous_standby_names=absent", "synchronous_commit=local")
 	in, _ := w.startFed(changefeed.Config{})
-	warm(in, byID[Item](1))
+	warm(in, byID[Article](1))
 	committed := make(chan error)
 	go func() {
-		committed <- w.plain.Exec(`SET LOCAL synchronous_commit = on; UPDATE items SET name = 'uno' WHERE id = 1`).Error
+		committed <- w.plain.Exec(`SET LOCAL synchronous_commit = on; UPDATE articles SET name = 'uno' WHERE id = 1`).Error
 	}()
 	const held = `pg_stat_activity WHERE wait_event = 'SyncRep'`
 	w.awaitCount(1, held)
 	// The stream is in commit order, so the feed has now decoded the one that is held.
-	catchesUp(in, byID[Item](2), func() { w.exec(`UPDATE items SET name = 'dos' WHERE id = 2`) })
-	catchesUp(in, byID[Item](1), func() {
+	catchesUp(in, byID[Article](2), func() { w.exec(`UPDATE articles SET name = 'dos' WHERE id = 2`) })
+	catchesUp(in, byID[Article](1), func() {
 		w.exec(`SELECT pg_cancel_backend(pid) FROM ` + held)
 		require.NoError(t, <-committed)
 	})
@@ -126,7 +126,7 @@ func TestFeedPublishesOnlyTablesWhoseWritesStillWork(t *testing.T) {
 	w := newFeedWorld(t)
 	w.exec(`CREATE TABLE keyless (id int); CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE);
 		CREATE TABLE hidden (id int PRIMARY KEY); ALTER TABLE hidden REPLICA IDENTITY NOTHING;
-		CREATE TABLE heir () INHERITS (items); CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)`)
+		CREATE TABLE heir () INHERITS (articles); CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)`)
 	in, feed := w.startFed(changefeed.Config{})
 	for _, table := range []string{"keyless", "deferred", "hidden", "heir", "scratch"} {
 		w.exec(`INSERT INTO `+table+` (id) VALUES (7)`, `UPDATE `+table+` SET id = 8`, `DELETE FROM `+table)
@@ -152,12 +152,12 @@ func TestFeedTurnsAGapIntoAFullInvalidation(t *testing.T) {
 	second, _ := w.startFed(changefeed.Config{})
 	w.awaitCount(1, `pg_replication_slots`)
 
-	catchesUp(second, byID[Item](1), func() {
+	catchesUp(second, byID[Article](1), func() {
 		require.NoError(t, first.cache.Close(t.Context()))
-		w.exec(`UPDATE items SET name = 'in a handover' WHERE id = 1`)
+		w.exec(`UPDATE articles SET name = 'in a handover' WHERE id = 1`)
 	})
-	catchesUp(second, byID[Item](1), func() {
-		w.exec(`SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots`, `UPDATE items SET name = 'in a gap' WHERE id = 1`)
+	catchesUp(second, byID[Article](1), func() {
+		w.exec(`SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots`, `UPDATE articles SET name = 'in a gap' WHERE id = 1`)
 	})
 
 	var written string
@@ -189,11 +189,11 @@ func TestFeedSaysWhatIsMissing(t *testing.T) {
 	address.User = url.UserPassword(role, "hunter2")
 	config := changefeed.Config{DSN: address.String()}
 	refused(in, config, "which it does not own")
-	w.exec(`ALTER TABLE items OWNER TO `+role, `ALTER TABLE others OWNER TO `+role)
+	w.exec(`ALTER TABLE articles OWNER TO `+role, `ALTER TABLE others OWNER TO `+role)
 	refused(in, config, "GRANT CREATE ON DATABASE")
 	config.Publication = `Bob's "tables"`
 	refused(in, config, "there is no publication")
-	w.exec(`CREATE PUBLICATION "Bob's ""tables""" FOR TABLE items WITH (publish = 'insert')`)
+	w.exec(`CREATE PUBLICATION "Bob's ""tables""" FOR TABLE articles WITH (publish = 'insert')`)
 	refused(in, config, "SET (publish =")
 	w.exec(`ALTER PUBLICATION "Bob's ""tables""" SET (publish = 'insert, update, delete, truncate')`)
 	refused(in, config, "REPLICATION")
@@ -203,7 +203,7 @@ func TestFeedSaysWhatIsMissing(t *testing.T) {
 	w.awaitCount(0, `pg_locks WHERE locktype = 'advisory'`)
 
 	fed, _ := w.startFed(config)
-	catchesUp(fed, byID[Item](1), func() { w.exec(`UPDATE items SET name = 'uno' WHERE id = 1`) })
+	catchesUp(fed, byID[Article](1), func() { w.exec(`UPDATE articles SET name = 'uno' WHERE id = 1`) })
 
 	refused(newFeedWorld(t, "synchronous_standby_names=*", "synchronous_commit=local").start(), changefeed.Config{}, "list the standbys by name")
 }
@@ -218,8 +218,8 @@ func BenchmarkFeedBound(b *testing.B) {
 	writeSteadily(b, fed)
 	var delays []time.Duration
 	for b.Loop() {
-		delays = append(delays, catchesUp(reader, byID[Item](1), func() {
-			w.exec(fmt.Sprintf(`UPDATE items SET name = '%d' WHERE id = 1`, len(delays)))
+		delays = append(delays, catchesUp(reader, byID[Article](1), func() {
+			w.exec(fmt.Sprintf(`UPDATE articles SET name = '%d' WHERE id = 1`, len(delays)))
 		}))
 	}
 	slices.Sort(delays)

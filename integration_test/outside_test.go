@@ -54,14 +54,14 @@ func (w *world) awaitCounters() {
 	}, patience, 5*time.Millisecond)
 }
 
-type Item struct {
+type Article struct {
 	ID   int64
 	Code string
 	Name string
 }
 
-const itemTables = `CREATE TABLE items (id bigint PRIMARY KEY, code text UNIQUE, name text);
-	INSERT INTO items VALUES (1, 'a', 'one'), (2, 'b', 'two'), (3, 'c', 'three');
+const articleTables = `CREATE TABLE articles (id bigint PRIMARY KEY, code text UNIQUE, name text);
+	INSERT INTO articles VALUES (1, 'a', 'one'), (2, 'b', 'two'), (3, 'c', 'three');
 	CREATE TABLE others (id bigint PRIMARY KEY, name text); INSERT INTO others VALUES (1, 'other')`
 
 func rowsOf(table string) read[[]map[string]any] {
@@ -87,27 +87,27 @@ func catchesUp[T any](in *instance, r read[T], write func()) time.Duration {
 
 func TestWatcherNoticesOutsideWrites(t *testing.T) {
 	t.Parallel()
-	w := newQuietWorld(t, itemTables, `
+	w := newQuietWorld(t, articleTables, `
 		CREATE TABLE events (id bigint, name text) PARTITION BY RANGE (id);
 		CREATE TABLE "Early events" PARTITION OF events FOR VALUES FROM (0) TO (10);
-		CREATE MATERIALIZED VIEW names AS SELECT id, name FROM items`)
+		CREATE MATERIALIZED VIEW names AS SELECT id, name FROM articles`)
 	a, b := w.start(watching), w.start(watching)
 	warm(b, rowsOf("others"))
 	for _, step := range []struct{ table, statement string }{
-		{"items", `UPDATE items SET name = 'uno' WHERE id = 1`},
-		{"items", `UPDATE items SET name = 'eins' WHERE id = 1`}, // the last invalidation must not mask it
-		{"items", `INSERT INTO items VALUES (4, 'd', 'four')`},
-		{"items", `DELETE FROM items WHERE id = 2`},
+		{"articles", `UPDATE articles SET name = 'uno' WHERE id = 1`},
+		{"articles", `UPDATE articles SET name = 'eins' WHERE id = 1`}, // the last invalidation must not mask it
+		{"articles", `INSERT INTO articles VALUES (4, 'd', 'four')`},
+		{"articles", `DELETE FROM articles WHERE id = 2`},
 		{"names", `REFRESH MATERIALIZED VIEW names`},
 		{"events", `INSERT INTO "Early events" VALUES (1, 'first')`},
 		{"events", `TRUNCATE "Early events"`},
-		{"items", `TRUNCATE items`},
+		{"articles", `TRUNCATE articles`},
 	} {
 		catchesUp(a, rowsOf(step.table), func() { w.psql(step.statement) })
 		same(b, rowsOf(step.table))
 		hit(b, rowsOf("others"))
 	}
-	assert.Positive(t, a.cache.Stats().Tables["items"].OutsideWrites+b.cache.Stats().Tables["items"].OutsideWrites)
+	assert.Positive(t, a.cache.Stats().Tables["articles"].OutsideWrites+b.cache.Stats().Tables["articles"].OutsideWrites)
 
 	catchesUp(a, rowsOf("others"), func() { w.psql(`UPDATE others SET name = 'reset'`, `SELECT pg_stat_reset()`) })
 	name := func(db *gorm.DB, dest *[]string) *gorm.DB { return db.Table("others").Pluck("name", dest) }
@@ -119,31 +119,31 @@ func TestWatcherNoticesOutsideWrites(t *testing.T) {
 
 func TestWatcherNoticesDDLRightAfterThePluginsOwn(t *testing.T) {
 	t.Parallel()
-	w := newQuietWorld(t, itemTables, `CREATE VIEW labels AS SELECT id, name FROM others`)
+	w := newQuietWorld(t, articleTables, `CREATE VIEW labels AS SELECT id, name FROM others`)
 	in := w.start(watching)
 	require.NoError(t, in.Exec(`CREATE TABLE more (id int)`).Error)
-	catchesUp(in, rowsOf("labels"), func() { w.psql(`CREATE OR REPLACE VIEW labels AS SELECT id, name FROM items`) })
+	catchesUp(in, rowsOf("labels"), func() { w.psql(`CREATE OR REPLACE VIEW labels AS SELECT id, name FROM articles`) })
 }
 
 func TestWatcherSpoilsTheFilter(t *testing.T) {
 	t.Parallel()
-	w := newQuietWorld(t, itemTables)
-	in := w.start(watching, func(s *setup) { s.Tables = []cacheplugin.Table{{Model: &Item{}, Bloom: &bloomsync.Config{}}} })
-	warm(in, byID[Item](1))
-	hit(in, byID[Item](77))
+	w := newQuietWorld(t, articleTables)
+	in := w.start(watching, func(s *setup) { s.Tables = []cacheplugin.Table{{Model: &Article{}, Bloom: &bloomsync.Config{}}} })
+	warm(in, byID[Article](1))
+	hit(in, byID[Article](77))
 	require.Positive(t, in.cache.Stats().Rejections)
-	catchesUp(in, byID[Item](77), func() { w.psql(`INSERT INTO items VALUES (77, 'z', 'outside')`) })
+	catchesUp(in, byID[Article](77), func() { w.psql(`INSERT INTO articles VALUES (77, 'z', 'outside')`) })
 }
 
 func TestFirstReadAfterAShutdownSeesOutsideWrites(t *testing.T) {
 	t.Parallel()
-	w := newQuietWorld(t, itemTables)
+	w := newQuietWorld(t, articleTables)
 	first := w.start(watching)
-	warm(first, byID[Item](1))
+	warm(first, byID[Article](1))
 	warm(first, rowsOf("others"))
 	second := w.start(watching)
 	require.Eventually(t, func() bool { // entries reach Redis in the background
-		_, a := same(second, byID[Item](1))
+		_, a := same(second, byID[Article](1))
 		_, b := same(second, rowsOf("others"))
 		return a+b == 0
 	}, patience, time.Millisecond)
@@ -151,52 +151,52 @@ func TestFirstReadAfterAShutdownSeesOutsideWrites(t *testing.T) {
 		require.NoError(t, in.cache.Close(t.Context()))
 		require.NoError(t, in.pool.Close())
 	}
-	w.psql(`UPDATE items SET name = 'uno' WHERE id = 1`)
+	w.psql(`UPDATE articles SET name = 'uno' WHERE id = 1`)
 	w.awaitCounters()
 
 	// Its first turn is due at once, and it has no need of a second.
 	next := w.start(watching, func(s *setup) { s.WatchEvery = time.Millisecond })
-	item, _ := same(next, byID[Item](1))
-	assert.Equal(t, "uno", item.Name)
+	article, _ := same(next, byID[Article](1))
+	assert.Equal(t, "uno", article.Name)
 	hit(next, rowsOf("others"))
 }
 
 func TestWatcherWorksWhileTheFleetIsIdle(t *testing.T) {
 	t.Parallel()
-	w := newQuietWorld(t, itemTables)
+	w := newQuietWorld(t, articleTables)
 	in := w.start(watching)
-	warm(in, byID[Item](1))
+	warm(in, byID[Article](1))
 	w.awaitCount(1, `cacheplugin_epoch WHERE leased_until < now()`) // nobody renews the lease
 
-	w.psql(`UPDATE items SET name = 'uno' WHERE id = 1`)
+	w.psql(`UPDATE articles SET name = 'uno' WHERE id = 1`)
 	require.Eventually(t, func() bool { return in.cache.Stats().OutsideWrites > 0 }, patience, 10*time.Millisecond)
-	same(in, byID[Item](1))
+	same(in, byID[Article](1))
 }
 
 func TestReadsBypassWhileALookIsOverdue(t *testing.T) {
 	t.Parallel()
-	w := newQuietWorld(t, itemTables)
+	w := newQuietWorld(t, articleTables)
 	control, counter := testenv.Open(t, w.dsn)
 	in := w.start(watching, func(s *setup) { s.Control = control })
-	warm(in, byID[Item](1))
+	warm(in, byID[Article](1))
 	frozen := counter.HoldBefore(testenv.Housekeeping, "pg_stat_get_tuples_inserted")
 	frozen.Wait(t)
-	catchesUp(in, byID[Item](1), func() { w.psql(`UPDATE items SET name = 'uno' WHERE id = 1`) })
+	catchesUp(in, byID[Article](1), func() { w.psql(`UPDATE articles SET name = 'uno' WHERE id = 1`) })
 	require.Zero(t, in.cache.Stats().OutsideWrites)
 	frozen.Release()
 	require.Eventually(t, func() bool { return in.cache.Stats().OutsideWrites > 0 }, patience, 10*time.Millisecond)
-	warm(in, byID[Item](1))
+	warm(in, byID[Article](1))
 }
 
 func TestWatcherInvalidatesEverythingWithoutItsLastObservation(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	w := worldOn(t, testenv.Database(t), server.Addr)
-	w.psql(itemTables)
+	w.psql(articleTables)
 	in := w.start(watching)
-	catchesUp(in, byID[Item](1), func() {
-		require.NoError(t, in.Create(&Item{ID: 9}).Error) // hides the next write from the counters
-		w.psql(`UPDATE items SET name = 'uno' WHERE id = 1`)
+	catchesUp(in, byID[Article](1), func() {
+		require.NoError(t, in.Create(&Article{ID: 9}).Error) // hides the next write from the counters
+		w.psql(`UPDATE articles SET name = 'uno' WHERE id = 1`)
 		keys := server.Admin.Keys(t.Context(), "*:watcher:*").Val()
 		require.Len(t, keys, 1)
 		require.NoError(t, server.Admin.Set(t.Context(), keys[0], "garbage", redis.KeepTTL).Err())
@@ -205,13 +205,13 @@ func TestWatcherInvalidatesEverythingWithoutItsLastObservation(t *testing.T) {
 
 func TestOwnWritesDoNotSetOffTheWatcher(t *testing.T) {
 	t.Parallel()
-	w := newQuietWorld(t, itemTables, `
-		CREATE TABLE parts (id bigint PRIMARY KEY, item_id bigint REFERENCES items ON DELETE CASCADE);
+	w := newQuietWorld(t, articleTables, `
+		CREATE TABLE parts (id bigint PRIMARY KEY, article_id bigint REFERENCES articles ON DELETE CASCADE);
 		INSERT INTO parts VALUES (1, 3);
 		CREATE TABLE rolled_back (id int); CREATE TABLE failed (id int PRIMARY KEY); CREATE TABLE slow (id int);
 		CREATE TABLE emptied (id int); CREATE TABLE audit (id bigint);
 		CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO audit VALUES (OLD.id); RETURN NULL; END';
-		CREATE TRIGGER audit AFTER DELETE ON items FOR EACH ROW EXECUTE FUNCTION audit()`)
+		CREATE TRIGGER audit AFTER DELETE ON articles FOR EACH ROW EXECUTE FUNCTION audit()`)
 	watcher := w.start(watching)
 	// Each has its own sessions, and none of them watches.
 	steady, brief, lingering := w.start(func(s *setup) { s.DeleteDelay = 0 }), w.start(), w.start()
@@ -226,14 +226,14 @@ func TestOwnWritesDoNotSetOffTheWatcher(t *testing.T) {
 	}), undo)
 	require.Error(t, brief.Exec(`INSERT INTO failed VALUES (1), (1)`).Error)
 	require.NoError(t, brief.Exec(`TRUNCATE emptied`).Error)
-	require.NoError(t, brief.Delete(&Item{ID: 3}).Error)
+	require.NoError(t, brief.Delete(&Article{ID: 3}).Error)
 
 	// The transaction has to outlast the time for which a write explains its table.
 	for i := 0; time.Since(began) < 15*time.Second; i++ {
-		require.NoError(t, steady.Model(&Item{ID: 2}).Update("name", fmt.Sprint(i)).Error)
+		require.NoError(t, steady.Model(&Article{ID: 2}).Update("name", fmt.Sprint(i)).Error)
 		time.Sleep(50 * time.Millisecond)
 	}
-	warm(watcher, byID[Item](1))
+	warm(watcher, byID[Article](1))
 	require.NoError(t, open.Rollback().Error)
 	require.Eventually(t, func() bool {
 		var reported int
@@ -244,7 +244,7 @@ func TestOwnWritesDoNotSetOffTheWatcher(t *testing.T) {
 
 	// A look that sees this has seen all of the above.
 	catchesUp(watcher, rowsOf("others"), func() { w.psql(`UPDATE others SET name = 'outside'`) })
-	hit(watcher, byID[Item](1))
+	hit(watcher, byID[Article](1))
 	require.Eventually(t, func() bool { return watcher.cache.Stats().Tables["others"].OutsideWrites == 1 }, patience, time.Millisecond)
 	assert.EqualValues(t, 1, watcher.cache.Stats().OutsideWrites, "%+v", watcher.cache.Stats().Tables)
 }
@@ -253,19 +253,19 @@ func TestOwnWritesDoNotSetOffTheWatcher(t *testing.T) {
 // the default settings, at worst: its session has just reported, and then stays idle.
 func BenchmarkWatcherBound(b *testing.B) {
 	for _, write := range []struct{ name, statement string }{
-		{"insert", `INSERT INTO items VALUES (4, 'd', 'four')`},
-		{"update", `UPDATE items SET name = 'uno' WHERE id = 1`},
-		{"delete", `DELETE FROM items WHERE id = 2`},
-		{"truncate", `TRUNCATE items`},
-		{"ddl", `ALTER TABLE items RENAME name TO old_name; ALTER TABLE items ADD name text`},
+		{"insert", `INSERT INTO articles VALUES (4, 'd', 'four')`},
+		{"update", `UPDATE articles SET name = 'uno' WHERE id = 1`},
+		{"delete", `DELETE FROM articles WHERE id = 2`},
+		{"truncate", `TRUNCATE articles`},
+		{"ddl", `ALTER TABLE articles RENAME name TO old_name; ALTER TABLE articles ADD name text`},
 	} {
 		b.Run(write.name, func(b *testing.B) {
 			var worst time.Duration
 			for b.Loop() {
-				w := newQuietWorld(b, itemTables)
+				w := newQuietWorld(b, articleTables)
 				in := w.start(func(s *setup) { s.WatchEvery = 0 })
 				names := func(db *gorm.DB, dest *[]sql.NullString) *gorm.DB {
-					return db.Table("items").Order("id").Pluck("name", dest)
+					return db.Table("articles").Order("id").Pluck("name", dest)
 				}
 				worst = max(worst, catchesUp(in, names, func() {
 					pool, _ := testenv.Open(b, w.dsn)
