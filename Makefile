@@ -66,3 +66,12 @@ bench:
 
 try-install: servers
 	go test ./integration_test -tags=install -run=TestReadmeProgram -count=1 -v
+
+.PHONY: differential
+
+OPERATIONS ?= 1000000
+
+# Compares generated programs with plain GORM, and reports the hit rate.
+differential:
+	@scripts/install.sh postgresql redis-server
+	DIFFERENTIAL_OPERATIONS=$(OPERATIONS) go test -count=1 -v -timeout=3h ./integration_test/differential -run '^TestSameAsPlainGORM$$'
