@@ -24,6 +24,7 @@ import (
 var (
 	seed       = flag.Uint64("chaos.seed", 1, "the seed")
 	processes  = flag.Int("chaos.processes", 4, "the number of processes, at least 2")
+	keys       = flag.Int64("chaos.keys", registers, "how many of the registers to use")
 	calm       = flag.Duration("chaos.calm", 3*time.Second, "how long to run before the first fault")
 	only       = flag.String("chaos.only", "one-slow-loads,redis-flushed,one-cut-off,one-killed,postgres-reply-lost", "the faults to choose from; empty for all")
 	faultCount = flag.Int("chaos.faults", 5, "how many faults to inject")
@@ -53,6 +54,7 @@ type episode struct {
 func TestChaos(t *testing.T) {
 	chosen := chosenFaults(t)
 	require.GreaterOrEqual(t, *processes, 2)
+	require.True(t, 0 < *keys && *keys <= registers, "-chaos.keys must be from 1 to %d", registers)
 	f := newFleet(t)
 	f.awaitHits()
 	f.command("config", "resetstat")

@@ -93,10 +93,10 @@ func (f *fleet) command(args ...any) {
 }
 
 func (f *fleet) eachKey(pattern, command string, args ...any) {
-	keys, err := f.redis.Admin.Keys(f.t.Context(), pattern).Result()
+	names, err := f.redis.Admin.Keys(f.t.Context(), pattern).Result()
 	require.NoError(f.t, err)
-	require.NotEmpty(f.t, keys)
-	for _, key := range keys {
+	require.NotEmpty(f.t, names)
+	for _, key := range names {
 		f.command(append([]any{command, key}, args...)...)
 	}
 }

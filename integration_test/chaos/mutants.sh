@@ -1,36 +1,54 @@
 #!/bin/sh
 # Shows that the chaos test can fail: it must find a stale read with each of four
 # rules removed. The source is changed in a build overlay, never on disk.
+# An argument runs only the rules that contain it.
 set -eu
 
 cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+only=${1-} replaced='' status=0
 
-# without RULE FILE SED-SCRIPT CHAOS-FLAGS...
-without() {
-	rule=$1 file=$2
-	sed "$3" "$file" >"$work/mutant.go"
-	shift 3
-	if cmp -s "$file" "$work/mutant.go"; then
-		echo "FAIL $file no longer has the line that is $rule" >&2
+# change FILE SED-SCRIPT
+change() {
+	mutant=$work/$(basename "$1")
+	sed "$2" "$1" >"$mutant"
+	if cmp -s "$1" "$mutant"; then
+		echo "FAIL $2 no longer matches $1" >&2
 		exit 1
 	fi
-	printf '{"Replace": {"%s": "%s"}}' "$PWD/$file" "$work/mutant.go" >"$work/overlay.json"
-	go test -overlay "$work/overlay.json" -vet=off -count=1 ./integration_test/chaos -run '^TestChaos$' "$@" >"$work/out" 2>&1 || true
-	if ! grep -q 'stale read among' "$work/out"; then
-		cat "$work/out"
-		echo "FAIL no stale read without $rule" >&2
-		exit 1
-	fi
-	echo "ok   a stale read without $rule"
+	replaced="$replaced, \"$PWD/$1\": \"$mutant\""
 }
 
-without 'the fence' consistency/mirror.go 's/uint64(fences)<<seqBits/0/' \
-	-chaos.faults=0 -chaos.calm=10s -chaos.pause=2ms
-without 'the lease wait' consistency/guard.go 's/if opened.knownAt > now()/if false/' \
-	-chaos.faults=0 -chaos.calm=20s -chaos.pause=2ms -chaos.processes=2
-without 'the epoch check' consistency/view.go 's/stamp.Epoch == v.lease.Epoch && v.mirror.everything/v.mirror.everything/' \
-	-chaos.faults=1 -chaos.only=redis-flushed -chaos.calm=15s
-without 'the early stamp' internal/store/store.go 's/Stamp: mark.stamp/Stamp: slot.View.Stamp()/' \
-	-chaos.faults=8 -chaos.only=one-slow-loads -chaos.pause=5ms
+# without RULE CHAOS-FLAGS... runs the test with the changes since the last call.
+without() {
+	rule=$1
+	shift
+	echo "{\"Replace\": {${replaced#,}}}" >"$work/overlay.json"
+	replaced=
+	case $rule in *"$only"*) ;; *) return ;; esac
+	go test -overlay "$work/overlay.json" -vet=off -count=1 -v ./integration_test/chaos -run '^TestChaos$' "$@" >"$work/out" 2>&1 || true
+	if grep -q 'stale read among' "$work/out"; then
+		echo "ok   a stale read without $rule"
+	else
+		cat "$work/out"
+		echo "FAIL no stale read without $rule" >&2
+		status=1
+	fi
+}
+
+change consistency/mirror.go 's/uint64(fences)<<seqBits/0/'
+without 'the fence' -chaos.faults=0 -chaos.calm=15s -chaos.pause=2ms -chaos.keys=2 -chaos.processes=2 -chaos.rtt=1ms
+
+# On a busy machine a commit outlasts a real read lease, wait or no wait.
+change consistency/follower.go 's/ReadLease = /ReadLease = 30 * /'
+change consistency/guard.go 's/if opened.knownAt > now()/if false/'
+without 'the lease wait' -chaos.faults=0 -chaos.calm=10s -chaos.keys=8
+
+change consistency/view.go 's/stamp.Epoch == v.lease.Epoch && v.mirror.everything/v.mirror.everything/'
+without 'the epoch check' -chaos.faults=1 -chaos.only=redis-flushed -chaos.calm=15s
+
+change internal/store/store.go 's/Stamp: mark.stamp/Stamp: slot.View.Stamp()/'
+without 'the early stamp' -chaos.faults=8 -chaos.only=one-slow-loads -chaos.pause=10ms -chaos.keys=4
+
+exit $status

@@ -54,6 +54,7 @@ type orders struct {
 	Mode       int
 	Seed       uint64
 	Life       int64 // unique among the processes of a run
+	Keys       int64
 	Pause      time.Duration
 }
 
@@ -136,7 +137,7 @@ func (w *worker) readBurst(random *rand.Rand) {
 	const queries, repeats, mostMisses = 3, 60, 3
 	misses := 0
 	for range queries {
-		id, shape := 1+random.Int64N(registers), random.IntN(100)
+		id, shape := 1+random.Int64N(w.Keys), random.IntN(100)
 		for range repeats {
 			if !w.read(id, shape) {
 				if misses++; misses == mostMisses {
@@ -182,7 +183,7 @@ func (w *worker) read(id int64, shape int) (wasHit bool) {
 var writes atomic.Int64
 
 func (w *worker) write(random *rand.Rand) {
-	row := register(1+random.Int64N(registers), w.Life<<32|writes.Add(1))
+	row := register(1+random.Int64N(w.Keys), w.Life<<32|writes.Add(1))
 	e := event{kind: attempt, key: int32(row.ID), value: row.Value, began: clock()}
 	w.report(e)
 	var err error
