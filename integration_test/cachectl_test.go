@@ -195,6 +195,7 @@ func cachectlMistakes(t *testing.T, c cachectl) {
 		"status --postgres postgres://app:" + secret + "%zz@" + hung.Addr,
 		"status --postgres postgres://127.0.0.1:1/" + secret + "@" + hung.Addr,
 		"status --redis redis://app:" + secret + "/x@" + hung.Addr,
+		"status --postgres host=/nowhere;Password=" + secret, "status --redis /nowhere,password=" + secret,
 		"status --redis http://app:" + secret + "@" + hung.Addr,
 	} {
 		assert.NotEmpty(t, c.run(2, strings.Fields(args)...))

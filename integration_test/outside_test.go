@@ -125,6 +125,14 @@ func TestWatcherNoticesDDLRightAfterThePluginsOwn(t *testing.T) {
 	catchesUp(in, rowsOf("labels"), func() { w.psql(`CREATE OR REPLACE VIEW labels AS SELECT id, name FROM articles`) })
 }
 
+func TestWatcherBehindPgBouncer(t *testing.T) {
+	t.Parallel()
+	w := newQuietWorld(t, articleTables)
+	pooled := testenv.StartPgBouncer(t, w.dsn) + "&default_query_exec_mode=simple_protocol"
+	in := w.start(watching, func(s *setup) { s.dsn = pooled })
+	catchesUp(in, byID[Article](1), func() { w.psql(`UPDATE articles SET name = 'uno' WHERE id = 1`) })
+}
+
 func TestWatcherSpoilsTheFilter(t *testing.T) {
 	t.Parallel()
 	w := newQuietWorld(t, articleTables)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -34,7 +35,7 @@ func newServers(o options) (_ *servers, err error) {
 	config, err := pgx.ParseConfig(dsn)
 	if unreadable, ok := errors.AsType[*os.PathError](err); ok {
 		return nil, misuse("--postgres: %w", unreadable)
-	} else if err != nil || spillsPassword(dsn) {
+	} else if err != nil || spillsPassword(dsn) || swallowedPassword.MatchString(config.Host+config.User+config.Database) {
 		return nil, misuse("--postgres is neither a valid postgres:// URL nor a list of keyword=value%s", escapeAdvice)
 	}
 	// This mode prepares nothing by name, and so works through any pooler.
@@ -50,6 +51,9 @@ func newServers(o options) (_ *servers, err error) {
 }
 
 const escapeAdvice = " (in a URL, write @ / ? # % in a password as %40 %2F %3F %23 %25)"
+
+// swallowedPassword matches a field that ran on past a separator of another DSN format.
+var swallowedPassword = regexp.MustCompile(`(?i)password=|pwd=`)
 
 // spillsPassword reports a URL whose password has an unescaped / ? or #. Parts of
 // it would be taken for the port, the database or an option, and be printed as such.
@@ -73,7 +77,7 @@ func newRedis(address string) (redis.UniversalClient, error) {
 		address = "redis://" + address
 	}
 	parsed, err := url.Parse(address)
-	if err != nil || spillsPassword(address) {
+	if err != nil || spillsPassword(address) || swallowedPassword.MatchString(parsed.Host+parsed.Path) {
 		return nil, errors.New("malformed")
 	}
 	password := os.Getenv("REDISCLI_AUTH")
