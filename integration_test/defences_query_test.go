@@ -165,7 +165,7 @@ func newJam(t *testing.T, addrs ...string) *jam {
 	stuck := holder.counter.HoldBefore(`FROM "users"`)
 	ended := meanwhile(func() error { return annByEmail(holder.WithContext(ctx), &User{}).Error })
 	stuck.Wait(t)
-	j.free = func() { cancel(); <-ended }
+	j.free = func() { cancel(); require.Error(t, <-ended) }
 	return j
 }
 
@@ -235,7 +235,7 @@ func TestDefenceFallbackWorksOnACluster(t *testing.T) {
 
 func TestDefenceWarmLoadsATableInBatches(t *testing.T) {
 	t.Parallel()
-	eachMode(t, func(t *testing.T, mode func(*setup)) {
+	eachWayToRead(t, func(t *testing.T, mode func(*setup)) {
 		w := newShop(t)
 		w.exec(`INSERT INTO users (name, email) SELECT n, n FROM generate_series(4, 8) n; UPDATE users SET deleted_at = now() WHERE id = 4`)
 		a, b := w.start(mode), w.start(mode)

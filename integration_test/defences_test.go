@@ -42,6 +42,16 @@ func until(t testing.TB, what string, holds func() bool) {
 	}
 }
 
+// eachWayToRead is the half of eachMode that changes a read.
+func eachWayToRead(t *testing.T, test func(t *testing.T, mode func(*setup))) {
+	for name, prepare := range map[string]bool{"direct": false, "prepared": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, func(s *setup) { s.gorm.PrepareStmt = prepare })
+		})
+	}
+}
+
 // justPast returns a moment after all earlier loads that has passed on the cache's
 // clock too, which lags by a round trip to PostgreSQL, however busy the machine.
 func justPast() time.Time {
@@ -295,7 +305,7 @@ func TestDefenceExpireAtSharesNoLoadFromBeforeIt(t *testing.T) {
 
 func TestDefenceGetManyCachesRowByRow(t *testing.T) {
 	t.Parallel()
-	eachMode(t, func(t *testing.T, mode func(*setup)) {
+	eachWayToRead(t, func(t *testing.T, mode func(*setup)) {
 		w := newShop(t)
 		var logA, logB pipelineLog
 		a, b := w.start(mode, logA.on(w)), w.start(mode, logB.on(w))

@@ -86,7 +86,7 @@ func TestRepositoryReadsAndWrites(t *testing.T) {
 			require.ErrorIs(t, users.Update(ctx, &User{ID: id, Name: "ghost"}), gorm.ErrRecordNotFound)
 			require.ErrorIs(t, users.Delete(ctx, id), gorm.ErrRecordNotFound)
 		}
-		require.ErrorContains(t, users.Update(ctx, &dan, "Nmae"), `no field "Nmae"`)
+		require.ErrorContains(t, users.Update(ctx, &dan, "Alias"), `no field "Alias"`)
 		require.ErrorContains(t, users.Update(ctx, nil), "nil")
 
 		require.ErrorIs(t, users.Transaction(ctx, func(tx *repository.Repository[User, int64]) error {
