@@ -69,7 +69,7 @@ func (p publication) alterations(ctx context.Context) (statements []string, err 
 	if err != nil {
 		return nil, err
 	}
-	defer rows.Close() //nolint:errcheck // Err reports the same
+	defer rows.Close()
 	for rows.Next() {
 		var statement string
 		if err := rows.Scan(&statement, new(int)); err != nil {

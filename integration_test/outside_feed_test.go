@@ -213,7 +213,7 @@ func TestFeedSaysWhatIsMissing(t *testing.T) {
 func BenchmarkFeedBound(b *testing.B) {
 	w := newFeedWorld(b, "fsync=on")
 	fed, feed := w.startFed(changefeed.Config{})
-	defer feed.Close(context.Background()) //nolint:errcheck // fails only when its context ends
+	defer feed.Close(context.Background())
 	reader := w.start()
 	writeSteadily(b, fed)
 	var delays []time.Duration

@@ -72,7 +72,7 @@ func TestSpansAndMetrics(t *testing.T) {
 				Redis: client, RedisTimeout: 5 * time.Second, WatchEvery: -1, Logger: slog.New(slog.DiscardHandler),
 				Tables: []cacheplugin.Table{{Model: &User{}, ValidKey: cacheplugin.KeyRange(1, 9)}},
 			})
-			defer cache.Close(context.Background()) //nolint:errcheck // fails only when its context ends
+			defer cache.Close(context.Background())
 			spans, reader := tracetest.NewSpanRecorder(), metric.NewManualReader()
 			ours := otelcache.New(otelcache.Config{
 				MeterProvider: metric.NewMeterProvider(metric.WithReader(reader)),

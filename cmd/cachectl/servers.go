@@ -110,7 +110,7 @@ func (s *servers) reachRedis(ctx context.Context) error {
 	if err := s.client.Ping(ctx).Err(); err != nil {
 		return fmt.Errorf("cannot reach Redis: %w", err)
 	}
-	if node, ok := s.client.(*redis.Client); ok && node.ClusterSlots(ctx).Err() == nil {
+	if node, ok := s.client.(*redis.Client); ok && node.ClusterInfo(ctx).Err() == nil {
 		o := node.Options()
 		s.client = redis.NewClusterClient(&redis.ClusterOptions{
 			Addrs: []string{o.Addr}, Username: o.Username, Password: o.Password, TLSConfig: o.TLSConfig, ContextTimeoutEnabled: true,

@@ -30,7 +30,7 @@ func (c *Connector) copyConfig(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close() //nolint:errcheck // only returns it to the pool
+	defer conn.Close()
 	return conn.Raw(func(driverConn any) error {
 		native, ok := driverConn.(*stdlib.Conn)
 		if !ok {
