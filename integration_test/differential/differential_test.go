@@ -109,7 +109,9 @@ func playRound(t *testing.T, seed uint64, length int, total *tally) {
 			op = transactions(app.writes).draw(r)
 		case n < 110:
 			op = app.writes.draw(r)
-		case n < 180:
+		case n < 130:
+			op = app.dryRuns.draw(r)
+		case n < 200:
 			op = drawRead()
 			w.recent[r.IntN(workingSet)] = op
 			fallthrough

@@ -82,6 +82,7 @@ func find[T any](c *call, db *gorm.DB) {
 func (k keys[K]) reads() menu {
 	ctx := context.Background()
 	return menu{
+		"chain": k.chain,
 		"first by key": func(c *call) {
 			dest := owner[K]{ID: k.key(c), Name: c.name(), Email: new("left over")}
 			c.done(pick(c.Rand, c.db.First, c.db.Last, c.db.Take)(&dest), &dest)

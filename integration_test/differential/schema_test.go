@@ -87,8 +87,8 @@ func (l *label) AfterFind(*gorm.DB) error {
 
 // An application is a schema, and what a program does with it.
 type application struct {
-	schema        string
-	reads, writes menu
+	schema                 string
+	reads, dryRuns, writes menu
 }
 
 // keys makes the values of one type of key.
@@ -99,6 +99,8 @@ type keys[K comparable] struct {
 	spellings func(K) []any
 }
 
+// newApplication has no type of key that an argument can overflow. PostgreSQL finds
+// that earlier or later, with other effects, by how often a connection has seen the statement.
 func newApplication(r *rand.Rand) application {
 	switch r.IntN(4) {
 	case 0:
@@ -115,14 +117,14 @@ func newApplication(r *rand.Rand) application {
 			func(k string) []any {
 				return []any{strings.ToUpper(k), k + " ", mood(k), []byte(k), sql.NullString{String: k, Valid: true}, shouted(k)}
 			},
-		}.application(r, pick(r, "text", "varchar(8)", "char(4)", "citext"))
+		}.application(r, pick(r, "text", "varchar(8)", "char(8)", "citext"))
 	}
 	return keys[int64]{
 		func(n int) int64 { return int64(n) },
 		func(k int64) []any {
 			return []any{int(k), uint8(k), int32(k), float64(k), float64(k) + 0.5, fmt.Sprint(k), fmt.Sprintf(" +00%d", k), time.Month(k), sql.NullInt64{Int64: k, Valid: true}, k << 40}
 		},
-	}.application(r, pick(r, "bigint", "integer", "smallint", "numeric(6)", "positive"))
+	}.application(r, pick(r, "bigint", "integer", "smallint", "numeric", "positive"))
 }
 
 // shouted is a Valuer that is not sent as what it holds.
@@ -147,7 +149,7 @@ func (k keys[K]) application(r *rand.Rand, keyType string) application {
 	if err != nil {
 		panic(err)
 	}
-	return application{samplesSchema + schema.String(), k.reads(), k.writes()}
+	return application{samplesSchema + schema.String(), k.reads(), menu{"dry runs": k.dryRuns}, k.writes()}
 }
 
 func (k keys[K]) key(c *call) K { return k.nth(1 + c.IntN(ownerCount)) }

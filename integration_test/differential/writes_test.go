@@ -98,8 +98,8 @@ func (k keys[K]) writes() menu {
 			c.note(pick(c.Rand, items.Append, items.Replace, items.Delete)(k.newItem(c)))
 		},
 		"generic write": func(c *call) {
-			written := gorm.WithResult()
-			c.note(gorm.G[item[K]](c.db, written).Create(ctx, k.newItem(c)), written.RowsAffected)
+			written, created := gorm.WithResult(), &item[K]{Shelf: c.shelf()}
+			c.note(gorm.G[item[K]](c.db, written).Create(ctx, created), created, written.RowsAffected)
 			rows, err := gorm.G[item[K]](c.db, written).Where("id = ?", c.itemID()).Update(ctx, "code", c.code())
 			c.note(err, rows, written.RowsAffected)
 			if written.Result != nil {
