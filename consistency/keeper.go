@@ -17,6 +17,7 @@ const (
 
 // A keeper renews this process's epoch lease, and the protection of its commits in flight.
 type keeper struct {
+	lifetime context.Context
 	arbiter  Arbiter
 	follower *follower
 	timeout  time.Duration
@@ -160,16 +161,34 @@ func (k *keeper) closing() string {
 }
 
 // renew asks the arbiter, unless the lease is enough by the time that its turn comes.
+// The call outlives a caller that gives up: cancelling it would cost a connection,
+// and a fleet that reconnects because the database is slow only makes it slower.
 func (k *keeper) renew(ctx context.Context, closing string, enough func(*lease) bool) (*lease, error) {
 	select {
 	case k.renewing <- struct{}{}:
-		defer func() { <-k.renewing }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
 	if held := k.lease.Load(); enough != nil && enough(held) {
+		<-k.renewing
 		return held, nil
 	}
+	answered := make(chan error, 1)
+	go func() {
+		answered <- k.ask(closing)
+		<-k.renewing
+	}()
+	select {
+	case err := <-answered:
+		return k.lease.Load(), err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (k *keeper) ask(closing string) error {
+	ctx, cancel := context.WithTimeout(k.lifetime, FenceLease)
+	defer cancel()
 	request, sent := Request{Close: closing}, now()
 	if last := k.follower.contact.Load(); sent-last.at < heardFor {
 		request.History = last.history
@@ -180,8 +199,10 @@ func (k *keeper) renew(ctx context.Context, closing string, enough func(*lease) 
 	} else {
 		k.failed(err)
 	}
-	k.report(err)
-	return k.lease.Load(), err
+	if k.lifetime.Err() == nil {
+		k.report(err)
+	}
+	return err
 }
 
 // report logs each change between serving and not serving, once. The logger is

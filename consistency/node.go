@@ -58,7 +58,9 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	n.follower.contact.Store(new(contact))
 	n.follower.liftTimer = time.AfterFunc(time.Hour, n.follower.flushLifts)
 	n.follower.liftTimer.Stop()
+	n.lifetime, n.stop = context.WithCancel(context.Background())
 	n.keeper = &keeper{
+		lifetime: n.lifetime,
 		arbiter:  config.Arbiter,
 		follower: n.follower,
 		timeout:  config.Timeout,
@@ -69,9 +71,9 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 		guards:   map[*Guard]struct{}{},
 	}
 	if _, err := n.keeper.renew(ctx, "", nil); err != nil {
+		n.stop()
 		return nil, err
 	}
-	n.lifetime, n.stop = context.WithCancel(context.Background())
 	n.running.Go(func() { n.follower.run(n.lifetime) })
 	n.running.Go(func() { n.keeper.run(n.lifetime) })
 	n.Wake()

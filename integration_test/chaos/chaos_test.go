@@ -33,6 +33,9 @@ var (
 	roundTrip  = flag.Duration("chaos.rtt", 0, "the round trip to add on the way to Redis")
 )
 
+// timeToCheck is kept from the test's timeout, so that a slow run is still checked.
+const timeToCheck = 90 * time.Second
+
 func TestMain(m *testing.M) {
 	orders := os.Getenv(workerVariable)
 	if orders == "" {
@@ -60,6 +63,10 @@ func TestChaos(t *testing.T) {
 	f.command("config", "resetstat")
 	episodes := []episode{f.run(fault{"none", func(f *fleet) { time.Sleep(*calm); f.reportLoad() }})}
 	for i := 0; i < *faultCount || f.history.operations() < *operations; i++ {
+		if deadline, ok := t.Deadline(); ok && time.Until(deadline) < timeToCheck {
+			t.Error("the run was cut short by the test's timeout")
+			break
+		}
 		if i%len(chosen) == 0 {
 			f.random.Shuffle(len(chosen), func(a, b int) { chosen[a], chosen[b] = chosen[b], chosen[a] })
 		}

@@ -46,6 +46,7 @@ var faults = []fault{
 		p := f.victim()
 		p.kill()
 		p.start(f.otherRedis.Addr)
+		p.awaitWrite()
 		f.hold()
 		p.restart()
 	}},
@@ -105,6 +106,15 @@ func (f *fleet) squeeze(policy string) {
 	f.command("config", "set", "maxmemory-policy", policy, "maxmemory", 1)
 	f.hold()
 	f.command("config", "set", "maxmemory", 0)
+}
+
+// awaitWrite returns once the process, which has just been started, has begun a write.
+func (p *process) awaitWrite() {
+	require.Eventually(p.t, func() bool {
+		p.history.mu.Lock()
+		defer p.history.mu.Unlock()
+		return p.history.latestLife == p.lives
+	}, patience, 10*time.Millisecond)
 }
 
 func (p *process) restart() {

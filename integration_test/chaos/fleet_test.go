@@ -73,6 +73,7 @@ func newFleet(t *testing.T) *fleet {
 		p.heal()
 		p.start(p.toRedis.Addr)
 		t.Cleanup(p.kill)
+		p.awaitWrite()
 		f.processes = append(f.processes, p)
 	}
 	return f

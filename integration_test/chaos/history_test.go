@@ -70,6 +70,7 @@ type history struct {
 	byRegister [registers + 1][]event
 	unanswered map[int64]event // attempts, by value
 	failures   []event
+	latestLife int64 // of the processes that have begun a write
 	counts     [usage + 1]int
 	lastHit    map[int16]time.Duration
 	lastUsage  map[int16]event
@@ -85,7 +86,7 @@ func (h *history) add(e event) {
 	h.counts[e.kind]++
 	switch e.kind {
 	case attempt:
-		h.unanswered[e.value] = e
+		h.unanswered[e.value], h.latestLife = e, max(h.latestLife, e.value>>32)
 		return
 	case failure:
 		h.failures = append(h.failures, e)

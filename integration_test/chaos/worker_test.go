@@ -134,7 +134,7 @@ func (tracer) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {
 // readBurst reads without a pause, as a process must to be given a read lease. It
 // dwells on each query, so that a read is likely to follow a commit closely.
 func (w *worker) readBurst(random *rand.Rand) {
-	const queries, repeats, mostMisses = 3, 60, 3
+	const queries, repeats, mostMisses = 3, 300, 3
 	misses := 0
 	for range queries {
 		id, shape := 1+random.Int64N(w.Keys), random.IntN(100)
