@@ -2,6 +2,7 @@ package changefeed
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +20,7 @@ const (
 
 // announce invalidates for each commit once it is visible. One that waits for a
 // standby does not hold up the others.
-func (r *runner) announce(ctx context.Context, commits <-chan *commit) error {
+func (r *runner) announce(ctx context.Context, ids *identities, commits <-chan *commit) error {
 	var waiting []*commit
 	for {
 		var again <-chan time.Time
@@ -42,13 +43,18 @@ func (r *runner) announce(ctx context.Context, commits <-chan *commit) error {
 			return err
 		}
 		var visible engine.Pending
+		assumed := map[assumption]bool{}
 		waiting = slices.DeleteFunc(waiting, func(c *commit) bool {
 			shown := now.shows(c.xid)
 			if shown {
 				visible.Merge(&c.Pending)
+				maps.Copy(assumed, c.assumed)
 			}
 			return shown
 		})
+		if err := ids.verify(ctx, assumed, &visible.Changes); err != nil {
+			return err
+		}
 		if !visible.Changes.Empty() {
 			if err := r.engine.AnnounceOutside(ctx, &visible); err != nil {
 				return err

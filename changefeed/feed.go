@@ -6,6 +6,9 @@
 // Every process of a fleet may start one. An advisory lock lets one of them run,
 // and the others stand by.
 //
+// The output plugin is test_decoding, which adds nothing to the database. pgoutput
+// needs a publication, whose tables refuse updates once they lose their primary key.
+//
 // The slot is temporary, so no WAL is held when nobody runs. What was committed
 // before a slot was made is therefore unknown, and each new slot begins by
 // invalidating everything. A commit can be decoded before other sessions can see
@@ -30,15 +33,11 @@ import (
 	"github.com/cacheplugin/cacheplugin/callbacks"
 )
 
-// Config sets up a [Feed]. The zero value works for a role that has REPLICATION,
-// owns the tables and may create in the database.
+// Config sets up a [Feed]. The zero value works for a role that has REPLICATION.
 type Config struct {
 	// DSN connects to the cached database directly, not through a pooler. By default
 	// the feed connects as the plugin does.
 	DSN string
-	// Publication names one that an administrator keeps. By default the feed keeps
-	// one of its own while it runs, of every table that has a replica identity.
-	Publication string
 }
 
 // A Feed follows the commits of one database, or stands by while another does.
@@ -52,7 +51,7 @@ const retryEvery = time.Second
 
 // Start returns once the feed is running or standing by; ctx bounds only that wait,
 // which lasts until the transactions now writing have ended. The error says which
-// privilege or setting is missing. Later failures are logged and retried.
+// privilege, setting or plugin is missing. Later failures are logged and retried.
 //
 // db must have the plugin. If that is disabled, the feed does nothing.
 func Start(ctx context.Context, db *gorm.DB, config Config) (*Feed, error) {

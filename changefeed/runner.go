@@ -28,11 +28,10 @@ const (
 
 // A runner opens one stream after another.
 type runner struct {
-	engine      *engine.Engine
-	connector   *postgres.Connector // nil with Config.DSN
-	config      *pgx.ConnConfig     // nil without
-	db          *sql.DB
-	publication publication
+	engine    *engine.Engine
+	connector *postgres.Connector // nil with Config.DSN
+	config    *pgx.ConnConfig     // nil without
+	db        *sql.DB
 }
 
 func newRunner(ctx context.Context, e *engine.Engine, config Config) (_ *runner, err error) {
@@ -48,11 +47,7 @@ func newRunner(ctx context.Context, e *engine.Engine, config Config) (_ *runner,
 		}
 		r.db = stdlib.OpenDB(*r.config)
 	}
-	r.publication = newPublication(r.db, config.Publication)
-	if err = r.checkDatabase(ctx); err == nil {
-		err = r.publication.checkPrivileges(ctx)
-	}
-	if err != nil {
+	if err = r.checkDatabase(ctx); err != nil {
 		r.close()
 		return nil, err
 	}
@@ -97,18 +92,15 @@ func (r *runner) open(ctx context.Context) (*stream, error) {
 	if err != nil {
 		return nil, advise(err)
 	}
-	s := &stream{engine: r.engine, conn: conn, relations: map[uint32]*pglogrepl.RelationMessage{}}
+	s := &stream{engine: r.engine, conn: conn, unicode: conn.ParameterStatus("server_encoding") == "UTF8"}
 	// The lock lasts as long as the connection, which the server ends if we fall silent.
 	locked, err := conn.Exec(ctx, `SELECT pg_try_advisory_lock(`+lockKey+`)`).ReadAll()
 	if err != nil || string(locked[0].Rows[0][0]) != "t" {
 		s.close()
 		return nil, err
 	}
-	if err = r.publication.update(ctx); err == nil {
-		err = r.subscribe(ctx, conn)
-	}
-	if err != nil {
-		r.leave(s)
+	if err = r.subscribe(ctx, s); err != nil {
+		s.close()
 		return nil, advise(err)
 	}
 	return s, nil
@@ -129,38 +121,26 @@ func (r *runner) connect(ctx context.Context) (*pgconn.PgConn, error) {
 
 // subscribe starts at a new slot. That is made only once every transaction that
 // it will not decode has ended, so the invalidation covers those.
-func (r *runner) subscribe(ctx context.Context, conn *pgconn.PgConn) error {
+func (r *runner) subscribe(ctx context.Context, s *stream) error {
 	slot := "cacheplugin_" + strings.ToLower(rand.Text())
-	_, err := pglogrepl.CreateReplicationSlot(ctx, conn, slot, "pgoutput", pglogrepl.CreateReplicationSlotOptions{
+	_, err := pglogrepl.CreateReplicationSlot(ctx, s.conn, slot, "test_decoding", pglogrepl.CreateReplicationSlotOptions{
 		Temporary: true, Mode: pglogrepl.LogicalReplication, SnapshotAction: "NOEXPORT_SNAPSHOT",
 	})
 	if err != nil {
 		return err
 	}
-	names := strings.ReplaceAll(r.publication.identifier(), "'", "''")
-	err = pglogrepl.StartReplication(ctx, conn, slot, 0, pglogrepl.StartReplicationOptions{
-		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names '" + names + "'"},
+	err = pglogrepl.StartReplication(ctx, s.conn, slot, 0, pglogrepl.StartReplicationOptions{
+		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{`"include-xids" 'on'`, `"skip-empty-xacts" 'on'`},
 	})
 	if err != nil {
+		return err
+	}
+	if s.identities, err = loadIdentities(ctx, r.db); err != nil {
 		return err
 	}
 	var missed engine.Pending
 	missed.Changes.AddEverything()
 	return r.engine.AnnounceOutside(ctx, &missed)
-}
-
-// leave drops the publication while it still has the lock, so never another feed's.
-func (r *runner) leave(s *stream) {
-	r.dropPublication(s.conn.PID())
-	s.close()
-}
-
-func (r *runner) dropPublication(holder uint32) {
-	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
-	defer cancel()
-	if err := r.publication.drop(ctx, holder); err != nil {
-		r.engine.Logger().Warn("cacheplugin: the change feed could not drop its publication", "error", err)
-	}
 }
 
 // run follows s, if it is not nil, and then whichever stream can be opened.
@@ -170,12 +150,8 @@ func (r *runner) run(ctx context.Context, s *stream) {
 		if s != nil {
 			reported = ""
 			r.engine.Logger().Info("cacheplugin: the change feed is running")
-			if err = r.follow(ctx, s); errors.Is(err, errTablesChanged) {
-				s.close()
-				err = nil
-			} else {
-				r.leave(s)
-			}
+			err = r.follow(ctx, s)
+			s.close()
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
@@ -183,22 +159,17 @@ func (r *runner) run(ctx context.Context, s *stream) {
 		}
 		select {
 		case <-ctx.Done():
-			r.dropPublication(0) // in case this is between two streams
 			return
 		case <-time.After(retryEvery):
 		}
 	}
 }
 
-// errTablesChanged ends a stream: a transaction that is open while a table joins
-// the publication may not be decoded in full.
-var errTablesChanged = errors.New("the tables to publish have changed")
-
 func (r *runner) follow(ctx context.Context, s *stream) error {
 	group, ctx := errgroup.WithContext(ctx)
 	commits := make(chan *commit, maxBatch)
 	group.Go(func() error { return s.read(ctx, commits) })
-	group.Go(func() error { return r.announce(ctx, commits) })
+	group.Go(func() error { return r.announce(ctx, s.identities, commits) })
 	group.Go(func() error {
 		for {
 			select {
@@ -207,9 +178,6 @@ func (r *runner) follow(ctx context.Context, s *stream) error {
 			case <-time.After(retryEvery):
 			}
 			if _, err := r.checkSettings(ctx); err != nil {
-				return err
-			}
-			if err := r.publication.review(ctx); err != nil {
 				return err
 			}
 		}
@@ -227,6 +195,8 @@ func advise(err error) error {
 		return fmt.Errorf("%w; run ALTER ROLE ... REPLICATION, or set Config.DSN to a role that has it", err)
 	case refusal.Code == "53400" || refusal.Code == "53300": // no free slot, or no free sender
 		return fmt.Errorf("%w; raise max_replication_slots and max_wal_senders", err)
+	case refusal.Code == "58P01": // undefined_file
+		return fmt.Errorf("%w; install the test_decoding plugin on the server: it is in PostgreSQL's contrib package, such as postgresql-contrib", err)
 	case refusal.Code == "08P01": // how PgBouncer refuses a startup parameter
 		return fmt.Errorf("%w; set Config.DSN to PostgreSQL itself, not a pooler", err)
 	}

@@ -3,8 +3,8 @@ package changefeed
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -23,19 +23,21 @@ const (
 
 // A stream is one replication connection, with its slot.
 type stream struct {
-	engine    *engine.Engine
-	conn      *pgconn.PgConn
-	relations map[uint32]*pglogrepl.RelationMessage
-	received  pglogrepl.LSN
+	engine     *engine.Engine
+	conn       *pgconn.PgConn
+	unicode    bool // the database's encoding is UTF-8
+	identities *identities
+	received   pglogrepl.LSN
 
-	// The transaction that is being decoded, and the catalog for it.
+	// The transaction that is being decoded, if any, and the catalog for it.
 	current *commit
 	catalog *plan.Catalog
 }
 
 // A commit is a transaction that has been decoded, and may not be visible yet.
 type commit struct {
-	xid uint32
+	xid     uint32
+	assumed map[assumption]bool
 	engine.Pending
 }
 
@@ -99,52 +101,59 @@ func (s *stream) receive(ctx context.Context, data []byte, commits chan<- *commi
 	if err != nil || len(record.WALData) == 0 {
 		return err
 	}
-	message, err := pglogrepl.Parse(record.WALData)
-	if err != nil {
-		return fmt.Errorf("decoding a change: %w", err)
-	}
-	switch m := message.(type) {
-	case *pglogrepl.RelationMessage:
-		s.relations[m.RelationID] = m
-	case *pglogrepl.BeginMessage:
-		s.current = &commit{xid: m.Xid}
+	switch l := parseLine(s.text(record.WALData)); {
+	case l.kind == userMessage:
+	case l.kind == beginning && s.current == nil:
+		s.current = &commit{xid: l.xid, assumed: map[assumption]bool{}}
 		s.catalog = s.engine.BeginOutside(ctx, &s.current.Pending)
-	case *pglogrepl.InsertMessage:
-		s.add(m.RelationID, &rowChange{after: m.Tuple, inserted: true})
-	case *pglogrepl.UpdateMessage:
-		s.add(m.RelationID, &rowChange{before: m.OldTuple, after: m.NewTuple})
-	case *pglogrepl.DeleteMessage:
-		s.add(m.RelationID, &rowChange{before: m.OldTuple})
-	case *pglogrepl.TruncateMessage:
-		for _, id := range m.RelationIDs {
-			s.add(id, nil)
-		}
-	case *pglogrepl.CommitMessage:
-		s.received = max(s.received, m.TransactionEndLSN)
+	case l.kind == beginning, s.current == nil, l.kind == committing && l.xid != s.current.xid:
+		return errors.New("test_decoding has sent a line out of order") // the next slot invalidates everything
+	case l.kind == committing:
+		s.received = max(s.received, record.WALStart)
 		if !s.current.Changes.Empty() {
 			select {
 			case commits <- s.current:
 			case <-ctx.Done():
 			}
 		}
+		s.current = nil
+	case l.kind == unreadable:
+		s.current.Changes.AddEverything()
+	default:
+		for _, name := range l.tables {
+			s.add(name, &l)
+		}
 	}
 	return nil
 }
 
-// add records a change to one row, or with nil to all of them.
-func (s *stream) add(relationID uint32, row *rowChange) {
-	relation, changes := s.relations[relationID], &s.current.Changes
-	var table *plan.Table
-	if relation != nil {
-		table, _ = s.catalog.Root(relation.Namespace, relation.RelationName)
+// text makes invalid whatever is not ASCII, unless it is UTF-8. Lines come in the
+// database's encoding, and must not pass for another name or value.
+func (s *stream) text(data []byte) string {
+	if !s.unicode {
+		for i, b := range data {
+			if b >= utf8.RuneSelf {
+				data[i] = 0xff
+			}
+		}
 	}
-	switch {
-	case table == nil: // DDL that nobody has announced yet
+	return string(data)
+}
+
+// add records what a line does to one of its tables.
+func (s *stream) add(name tableName, l *line) {
+	changes := &s.current.Changes
+	switch table, found := s.catalog.Root(name.schema, name.name); {
+	case !found: // DDL that nobody has announced yet
 		changes.AddSchema()
 	case table.Bypass != "":
-	case row == nil:
+	case l.kind == rewriting:
 		changes.Add(table.Tag)
 	default:
-		changes.Add(table.Tag, row.keys(table, relation)...)
+		changes.Add(table.Tag, l.keys(table, func() identity {
+			id := s.identities.of(name)
+			s.current.assumed[assumption{name, id.version, table.Tag}] = true
+			return id
+		})...)
 	}
 }

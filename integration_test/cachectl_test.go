@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/cacheplugin/cacheplugin/changefeed"
 	"github.com/cacheplugin/cacheplugin/internal/testenv"
 )
 
@@ -138,10 +139,9 @@ func cachectlDoctor(t *testing.T, c cachectl) {
 		assert.Contains(t, c.run(1, "doctor", "--redis", "redis://app:"+secret+"@"+server.Addr), want)
 	}
 
-	w.exec(`CREATE PUBLICATION cacheplugin FOR TABLE articles`)
-	assert.Contains(t, c.run(0, "doctor"), "its publication is left")
-	w.exec(`ALTER TABLE articles DROP CONSTRAINT articles_pkey`)
-	assert.Contains(t, c.run(1, "doctor"), "updates fail on articles")
+	w.exec(`CREATE TABLE keyless (id int); CREATE UNLOGGED TABLE scratch (id int)`)
+	w.startFed(changefeed.Config{})
+	assert.Contains(t, c.run(0, "doctor"), "running, but not for unlogged tables: scratch\n")
 }
 
 func cachectlAddresses(t *testing.T, c cachectl) {

@@ -121,28 +121,71 @@ func TestFeedWaitsUntilACommitIsVisible(t *testing.T) {
 	})
 }
 
-func TestFeedPublishesOnlyTablesWhoseWritesStillWork(t *testing.T) {
+func nameByID(table string, id int) read[[]string] {
+	return func(db *gorm.DB, dest *[]string) *gorm.DB {
+		return db.Table(table).Where("id = ?", id).Pluck("name", dest)
+	}
+}
+
+func TestFeedReadsAnyNameAndValue(t *testing.T) {
 	t.Parallel()
 	w := newFeedWorld(t)
-	w.exec(`CREATE TABLE keyless (id int); CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE);
-		CREATE TABLE hidden (id int PRIMARY KEY); ALTER TABLE hidden REPLICA IDENTITY NOTHING;
-		CREATE TABLE heir () INHERITS (articles); CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)`)
+	w.exec(`CREATE TYPE "odd]: ""type" AS ENUM ('x');
+		ALTER TABLE articles ADD "new-tuple: ""a" "odd]: ""type"[] DEFAULT '{x}', ADD bits varbit DEFAULT B'01',
+			ADD far float8 DEFAULT '-Infinity', ADD at timestamptz DEFAULT now(), ADD long text, ALTER long SET STORAGE EXTERNAL;
+		UPDATE articles SET long = repeat('x', 10000); ALTER TABLE articles REPLICA IDENTITY FULL`)
+	in, _ := w.startFed(changefeed.Config{})
+	warm(in, articleByCode("c"))
+	const odd = "it's\n\\ é' id[bigint]:3"
+	for _, code := range []any{odd, nil, odd} { // an old NULL is not in the stream
+		catchesUp(in, articleByCode(odd), func() {
+			w.exec(`SELECT pg_logical_emit_message(true, 'a', 'COMMIT 1'), pg_logical_emit_message(false, 'b', 'BEGIN 1')`)
+			require.NoError(t, w.plain.Exec(`UPDATE articles SET code = ? WHERE id = 1`, code).Error)
+		})
+	}
+	hit(in, articleByCode("c"))
+}
+
+func TestFeedNeitherFailsNorMissesAMigration(t *testing.T) {
+	t.Parallel()
+	w := newFeedWorld(t)
+	in, _ := w.startFed(changefeed.Config{})
+	for i, migration := range []string{
+		`ALTER TABLE articles REPLICA IDENTITY NOTHING; %s; ALTER TABLE articles REPLICA IDENTITY DEFAULT`,
+		`ALTER TABLE articles DROP CONSTRAINT articles_pkey; %s; ALTER TABLE articles ADD PRIMARY KEY (id)`,
+		`ALTER TABLE articles DROP CONSTRAINT articles_pkey; %s`,
+		`%s; ALTER TABLE articles ADD PRIMARY KEY (id)`,
+	} {
+		id := 1 + 10*i // the stream has only the new id, as if that had not changed
+		catchesUp(in, byID[Article](int64(id)), func() {
+			w.exec(fmt.Sprintf(migration, fmt.Sprintf(`UPDATE articles SET id = id + 10 WHERE id = %d`, id)))
+		})
+	}
+	warm(in, byID[Article](3))
+	catchesUp(in, byID[Article](2), func() { w.exec(`UPDATE articles SET name = 'dos' WHERE id = 2`) })
+	hit(in, byID[Article](3))
+}
+
+func TestFeedFollowsTablesWithNoIdentity(t *testing.T) {
+	t.Parallel()
+	w := newFeedWorld(t)
+	w.exec(`CREATE TABLE keyless (id int, name text); CREATE INDEX ON keyless (id);
+		CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, name text);
+		CREATE TABLE hidden (id int PRIMARY KEY, name text); ALTER TABLE hidden REPLICA IDENTITY NOTHING;
+		CREATE TABLE included (id int UNIQUE, name text, PRIMARY KEY (name) INCLUDE (id))`)
 	in, feed := w.startFed(changefeed.Config{})
-	for _, table := range []string{"keyless", "deferred", "hidden", "heir", "scratch"} {
-		w.exec(`INSERT INTO `+table+` (id) VALUES (7)`, `UPDATE `+table+` SET id = 8`, `DELETE FROM `+table)
+	for _, table := range []string{"keyless", "deferred", "hidden", "included"} {
+		catchesUp(in, nameByID(table, 7), func() { w.exec(`INSERT INTO ` + table + ` VALUES (7, 'seven')`) })
+		catchesUp(in, nameByID(table, 7), func() { w.exec(`UPDATE ` + table + ` SET id = 8`) })
+		catchesUp(in, nameByID(table, 8), func() { w.exec(`DELETE FROM ` + table) })
 	}
 
-	require.NoError(t, in.Exec(`CREATE TABLE later (id int PRIMARY KEY); ALTER TABLE others DROP CONSTRAINT others_pkey`).Error)
-	w.awaitCount(0, `pg_publication_tables WHERE tablename = 'others'`)
-	w.exec(`UPDATE others SET name = 'keyless'`)
-	for id := range 2 { // the first may be covered by the new slot's invalidation
-		catchesUp(in, rowsOf("later"), func() { w.exec(fmt.Sprintf(`INSERT INTO later VALUES (%d)`, id)) })
-	}
+	require.NoError(t, in.Exec(`CREATE TABLE later (id int)`).Error)
+	catchesUp(in, rowsOf("later"), func() { w.exec(`INSERT INTO later VALUES (1)`) })
 
 	require.NoError(t, feed.Close(t.Context()))
 	require.NoError(t, feed.Close(t.Context()))
 	w.awaitCount(0, `pg_replication_slots`)
-	w.awaitCount(0, `pg_publication`)
 }
 
 func TestFeedTurnsAGapIntoAFullInvalidation(t *testing.T) {
@@ -188,21 +231,17 @@ func TestFeedSaysWhatIsMissing(t *testing.T) {
 	require.NoError(t, err)
 	address.User = url.UserPassword(role, "hunter2")
 	config := changefeed.Config{DSN: address.String()}
-	refused(in, config, "which it does not own")
-	w.exec(`ALTER TABLE articles OWNER TO `+role, `ALTER TABLE others OWNER TO `+role)
-	refused(in, config, "GRANT CREATE ON DATABASE")
-	config.Publication = `Bob's "tables"`
-	refused(in, config, "there is no publication")
-	w.exec(`CREATE PUBLICATION "Bob's ""tables""" FOR TABLE articles WITH (publish = 'insert')`)
-	refused(in, config, "SET (publish =")
-	w.exec(`ALTER PUBLICATION "Bob's ""tables""" SET (publish = 'insert, update, delete, truncate')`)
 	refused(in, config, "REPLICATION")
 	w.exec(`ALTER ROLE `+role+` REPLICATION`, `SELECT pg_create_physical_replication_slot('taken')`)
 	refused(in, config, "max_replication_slots")
 	w.exec(`SELECT pg_drop_replication_slot('taken')`)
+	w.exec(`ALTER ROLE ` + role + ` SET dynamic_library_path = '$libdir/absent'`)
+	w.awaitCount(0, `pg_locks WHERE locktype = 'advisory'`)
+	refused(in, config, "install the test_decoding plugin")
+	w.exec(`ALTER ROLE ` + role + ` RESET ALL`)
 	w.awaitCount(0, `pg_locks WHERE locktype = 'advisory'`)
 
-	fed, _ := w.startFed(config)
+	fed, _ := w.startFed(config) // as a role that owns nothing, and may create nothing
 	catchesUp(fed, byID[Article](1), func() { w.exec(`UPDATE articles SET name = 'uno' WHERE id = 1`) })
 
 	refused(newFeedWorld(t, "synchronous_standby_names=*", "synchronous_commit=local").start(), changefeed.Config{}, "list the standbys by name")

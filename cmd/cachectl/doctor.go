@@ -138,16 +138,12 @@ func (d *diagnosis) checkPrivileges(schema string, facts postgres.Facts) bool {
 }
 
 func (d *diagnosis) checkFeed(facts postgres.Facts) {
-	const name, drop = "change feed", "run DROP PUBLICATION " + postgres.Publication
+	const name = "change feed"
 	switch {
-	case len(facts.Unwritable) > 0:
-		d.add(failure, name, "updates fail on %s, published with no replica identity: %s", strings.Join(facts.Unwritable, ", "), drop)
-	case facts.FeedRunning && len(facts.Unpublishable) > 0:
-		d.add(warning, name, "running, but not for %s: unlogged, or no replica identity", strings.Join(facts.Unpublishable, ", "))
+	case facts.FeedRunning && len(facts.Unlogged) > 0:
+		d.add(warning, name, "running, but not for unlogged tables: %s", strings.Join(facts.Unlogged, ", "))
 	case facts.FeedRunning:
 		d.add(fine, name, "running")
-	case facts.FeedPublication:
-		d.add(warning, name, "not running, but its publication is left: start it, or %s", drop)
 	default:
 		d.add(fine, name, "not running (optional; it needs wal_level = logical, and that is %s)", facts.WALLevel)
 	}

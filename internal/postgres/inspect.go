@@ -35,9 +35,8 @@ type Facts struct {
 	EpochExists             bool
 	EpochLacks              []string // the privileges that the role lacks on the epoch table
 
-	FeedRunning, FeedPublication bool
-	Unwritable                   []string // tables in the feed's publication that have lost their replica identity
-	Unpublishable                []string
+	FeedRunning bool
+	Unlogged    []string // tables that the feed cannot follow
 }
 
 // FeedName is the application name of the change feed's replication connection.
@@ -45,10 +44,7 @@ const FeedName = "cacheplugin_feed"
 
 const factsSQL = `/* cacheplugin */
 WITH home AS (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = $1::text),
-  epoch AS (SELECT oid FROM pg_catalog.pg_class WHERE relname = '` + EpochTable + `' AND relnamespace IN (SELECT oid FROM home)),
-  feed AS (SELECT oid FROM pg_catalog.pg_publication WHERE pubname = '` + Publication + `'),
-  keyless AS (SELECT c.oid FROM pg_catalog.pg_class c WHERE c.oid >= 16384 AND c.relkind = 'r' AND c.relpersistence <> 't'
-    AND c.relname <> '` + EpochTable + `' AND NOT (c.relpersistence = 'p' AND ` + HasReplicaIdentity + `))
+  epoch AS (SELECT oid FROM pg_catalog.pg_class WHERE relname = '` + EpochTable + `' AND relnamespace IN (SELECT oid FROM home))
 SELECT json_build_object(
   'Version', current_setting('server_version'),
   'Database', current_database(), 'Role', current_user,
@@ -57,10 +53,8 @@ SELECT json_build_object(
   'EpochExists', EXISTS (SELECT FROM epoch),
   'EpochLacks', ARRAY(SELECT needed FROM epoch, unnest('{SELECT,INSERT,UPDATE}'::text[]) needed WHERE NOT has_table_privilege(oid, needed)),
   'FeedRunning', EXISTS (SELECT FROM pg_catalog.pg_stat_activity WHERE datname = current_database() AND application_name = '` + FeedName + `'),
-  'FeedPublication', EXISTS (SELECT FROM feed),
-  'Unwritable', ARRAY(SELECT prrelid::regclass::text FROM pg_catalog.pg_publication_rel
-    WHERE prpubid IN (SELECT oid FROM feed) AND prrelid IN (SELECT oid FROM keyless) ORDER BY 1),
-  'Unpublishable', ARRAY(SELECT oid::regclass::text FROM keyless ORDER BY 1))::text`
+  'Unlogged', ARRAY(SELECT oid::regclass::text FROM pg_catalog.pg_class
+    WHERE relkind = 'r' AND relpersistence = 'u' AND relname <> '` + EpochTable + `' ORDER BY 1))::text`
 
 // Examine gathers the facts about a database whose epoch table is in schema.
 func Examine(ctx context.Context, db *sql.DB, schema string) (facts Facts, err error) {
