@@ -124,8 +124,10 @@ func (s *session) statement(ctx context.Context, query string) (stmt *sql.Stmt, 
 	}
 	// Preparing on the pool would need a second connection. These end with the transaction.
 	if stmt, _ = s.pool.shared(query, 0); stmt != nil {
-		stmt = t.real.StmtContext(ctx, stmt)
-	} else if stmt, err = t.real.PrepareContext(ctx, query); err != nil {
+		// Not kept: in a failed transaction it holds the error, which a savepoint may undo.
+		return t.real.StmtContext(ctx, stmt), nil
+	}
+	if stmt, err = t.real.PrepareContext(ctx, query); err != nil {
 		return nil, err
 	}
 	if t.prepared == nil {

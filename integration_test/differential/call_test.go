@@ -24,6 +24,9 @@ type call struct {
 	peer   *gorm.DB // the other instance
 	side   []handle
 	recent []operation
+	// A text that a connection has prepared ignores its protocol from then on. So where
+	// that shows, plain GORM has one answer only if every statement is prepared, or none.
+	mayPrepare, mustReconnect bool
 }
 
 // perform takes a panic as one more result, since GORM has some for odd destinations.
@@ -40,6 +43,19 @@ func (c call) perform(op operation) {
 func (c call) on(db *gorm.DB) *call {
 	c.db = db
 	return &c
+}
+
+// leavePrepared comes before work that goes around GORM's prepared statements.
+func (c *call) leavePrepared() {
+	if c.mustReconnect {
+		reconnect(c.db)
+	}
+}
+
+func reconnect(db *gorm.DB) {
+	pool, _ := db.DB()
+	pool.SetMaxIdleConns(0)
+	pool.SetMaxIdleConns(2)
 }
 
 func (c *call) oneIn(n int) bool { return c.IntN(n) == 0 }

@@ -127,7 +127,7 @@ func (k keys[K]) reads() menu {
 			var count int64
 			chain := k.owners(c)
 			if c.oneIn(2) {
-				chain = chain.Session(&gorm.Session{PrepareStmt: c.oneIn(2)})
+				chain = chain.Session(&gorm.Session{PrepareStmt: c.oneIn(2) && c.mayPrepare})
 			}
 			c.done(chain.Count(&count), &count)
 			find[[]owner[K]](c, chain.Order("id"))
@@ -259,7 +259,7 @@ var rawByNumber = []string{
 	`SELECT name FROM labels WHERE id = ? + 1`,
 	`SELECT id , ? FROM labels WHERE id = 1`,
 	`SELECT id , shelved( ? ) FROM labels WHERE id = 1`,
-	`SELECT 6 / ( id - ? ) FROM labels ORDER BY id`,
+	`SELECT 6 / ( id - ? ) FROM labels WHERE id = 2`,
 	`SELECT owner_id FROM owner_labels WHERE label_id = ? ORDER BY 1`,
 	`SELECT EXISTS ( SELECT FROM items WHERE shelf = ? AND code = 'b' )`,
 	`SELECT missing FROM labels WHERE id = ?`,

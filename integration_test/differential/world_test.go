@@ -2,11 +2,11 @@ package differential_test
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -30,6 +30,9 @@ type mode struct {
 	NoMemoryTier, SmallResults, Bloom bool
 }
 
+// describes reports whether the driver asks for the types of parameters, as it does when it prepares.
+func (m mode) describes() bool { return m.Protocol != "simple_protocol" && m.Protocol != "exec" }
+
 func randomMode(r *rand.Rand) mode {
 	oneIn := func(n int) bool { return r.IntN(n) == 0 }
 	return mode{
@@ -41,7 +44,6 @@ func randomMode(r *rand.Rand) mode {
 
 type handle struct {
 	*gorm.DB
-	pool    *sql.DB
 	counter *testenv.Counter
 }
 
@@ -52,7 +54,7 @@ func open(t *testing.T, dsn string, m mode) handle {
 		TranslateError: m.TranslateError, QueryFields: m.QueryFields,
 	})
 	require.NoError(t, err)
-	return handle{db, pool, counter}
+	return handle{db, counter}
 }
 
 func openCached(t *testing.T, dsn string, m mode) handle {
@@ -135,6 +137,8 @@ func (w *world) run(side []handle, i int, op operation) *journal {
 	now := time.Unix(1_700_000_000+int64(op.seed%1000), 0).UTC()
 	session := &gorm.Session{Logger: recorder{logger.Discard, j}, NowFunc: func() time.Time { return now }}
 	c := call{journal: j, db: side[i].Session(session), peer: side[(i+1)%len(side)].Session(session), side: side, recent: w.recent}
+	c.mayPrepare = !slices.ContainsFunc(w.modes, func(m mode) bool { return !m.describes() && !m.PrepareStmt })
+	c.mustReconnect = !w.modes[i].describes() && w.modes[i].PrepareStmt
 	c.perform(op)
 	return j
 }

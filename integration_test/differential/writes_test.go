@@ -182,8 +182,7 @@ var migrations = menu{
 		// A statement that a connection prepared for the old columns fails once, and
 		// only the plain side is certain to have prepared it.
 		for _, h := range c.side {
-			h.pool.SetMaxIdleConns(0)
-			h.pool.SetMaxIdleConns(2)
+			reconnect(h.DB)
 		}
 	},
 }
@@ -209,7 +208,7 @@ func transactions(writes menu) menu {
 		"nested transactions": func(c *call) {
 			c.note(c.db.Transaction(func(tx *gorm.DB) error {
 				nested(c, tx)
-				nested(c, tx.Session(&gorm.Session{PrepareStmt: c.oneIn(3)}))
+				nested(c, tx.Session(&gorm.Session{PrepareStmt: c.oneIn(3) && c.mayPrepare}))
 				return pick(c.Rand, nil, nil, errAbandoned)
 			}))
 		},
@@ -223,6 +222,7 @@ func transactions(writes menu) menu {
 			c.note(nil, fmt.Sprint(tx.Rollback().Error))
 		},
 		"pinned connection": func(c *call) {
+			c.leavePrepared()
 			c.note(c.db.Connection(func(conn *gorm.DB) error {
 				if conn = conn.Session(&gorm.Session{NewDB: true}); c.oneIn(2) {
 					return work(c, conn)
@@ -232,6 +232,7 @@ func transactions(writes menu) menu {
 			}))
 		},
 		"transaction in SQL": func(c *call) {
+			c.leavePrepared()
 			c.note(c.db.Connection(func(conn *gorm.DB) error {
 				conn = conn.Session(&gorm.Session{NewDB: true})
 				c.on(conn).exec("BEGIN")
@@ -242,6 +243,7 @@ func transactions(writes menu) menu {
 			}))
 		},
 		"caller's own transaction": func(c *call) {
+			c.leavePrepared()
 			pool, _ := c.db.DB()
 			tx, err := pool.Begin()
 			if c.note(err); err != nil {
