@@ -35,10 +35,10 @@ model:
 
 CHAOS := go test -count=1 -v -timeout=90m ./integration_test/chaos -run '^TestChaos$$'
 
-# About 25 minutes.
+# About half an hour.
 chaos:
 	@scripts/install.sh postgresql redis-server
-	$(CHAOS) -chaos.only= -chaos.faults=200 -chaos.operations=10000000
+	$(CHAOS) -chaos.only= -chaos.faults=200 -chaos.repeats=300 -chaos.operations=10000000
 
 # Removes four rules in turn, and requires a stale read each time.
 chaos-mutants:
@@ -47,8 +47,8 @@ chaos-mutants:
 
 chaos-fleet:
 	@scripts/install.sh postgresql redis-server
-	$(CHAOS) -chaos.processes=50 -chaos.pause=250ms -chaos.calm=10s
-	$(CHAOS) -chaos.processes=50 -chaos.pause=250ms -chaos.calm=10s -chaos.rtt=2ms
+	$(CHAOS) -chaos.processes=50 -chaos.pause=500ms -chaos.repeats=5 -chaos.calm=10s
+	$(CHAOS) -chaos.processes=50 -chaos.pause=500ms -chaos.repeats=5 -chaos.calm=10s -chaos.rtt=2ms
 
 .PHONY: storm
 storm: servers

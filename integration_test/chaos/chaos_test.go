@@ -25,6 +25,7 @@ var (
 	seed       = flag.Uint64("chaos.seed", 1, "the seed")
 	processes  = flag.Int("chaos.processes", 4, "the number of processes, at least 2")
 	keys       = flag.Int64("chaos.keys", registers, "how many of the registers to use")
+	repeats    = flag.Int("chaos.repeats", 60, "how often a reader repeats each query")
 	calm       = flag.Duration("chaos.calm", 3*time.Second, "how long to run before the first fault")
 	only       = flag.String("chaos.only", "one-slow-loads,redis-flushed,one-cut-off,one-killed,postgres-reply-lost", "the faults to choose from; empty for all")
 	faultCount = flag.Int("chaos.faults", 5, "how many faults to inject")

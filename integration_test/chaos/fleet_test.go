@@ -83,7 +83,7 @@ func (p *process) start(redisAddr string) {
 	p.lives++
 	encoded, err := json.Marshal(orders{
 		DSN: testenv.Redirect(p.t, p.postgres.DSN, p.toPostgres.Addr), Redis: redisAddr,
-		Mode: int(p.number), Seed: *seed, Life: p.lives, Keys: *keys, Pause: *pause,
+		Mode: int(p.number), Seed: *seed, Life: p.lives, Keys: *keys, Repeats: *repeats, Pause: *pause,
 	})
 	require.NoError(p.t, err)
 	binary, err := os.Executable()

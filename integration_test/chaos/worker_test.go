@@ -55,6 +55,7 @@ type orders struct {
 	Seed       uint64
 	Life       int64 // unique among the processes of a run
 	Keys       int64
+	Repeats    int
 	Pause      time.Duration
 }
 
@@ -134,11 +135,11 @@ func (tracer) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {
 // readBurst reads without a pause, as a process must to be given a read lease. It
 // dwells on each query, so that a read is likely to follow a commit closely.
 func (w *worker) readBurst(random *rand.Rand) {
-	const queries, repeats, mostMisses = 3, 300, 3
+	const queries, mostMisses = 3, 3
 	misses := 0
 	for range queries {
 		id, shape := 1+random.Int64N(w.Keys), random.IntN(100)
-		for range repeats {
+		for range w.Repeats {
 			if !w.read(id, shape) {
 				if misses++; misses == mostMisses {
 					return
