@@ -29,7 +29,7 @@ type installation struct {
 }
 
 func install(ctx context.Context, db *gorm.DB, config Config) (_ *installation, err error) {
-	if name := db.Dialector.Name(); name != postgres.Dialect {
+	if name := db.Name(); name != postgres.Dialect {
 		return nil, fmt.Errorf("the dialect is %q, and only PostgreSQL is supported; Config.Disabled runs plain GORM on any", name)
 	}
 	in := &installation{db: db}
@@ -65,7 +65,7 @@ func (in *installation) attachOther(ctx context.Context, db *gorm.DB) error {
 	if err != nil {
 		return err
 	}
-	if db.Dialector.Name() != postgres.Dialect {
+	if db.Name() != postgres.Dialect {
 		return in.adapter.Attach(db, pool, nil, callbacks.ShareNothing)
 	}
 	server, err := postgres.Identify(ctx, pool)

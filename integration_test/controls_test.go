@@ -189,6 +189,19 @@ func TestShadowModeCountsDifferencesWithoutFalseAlarms(t *testing.T) {
 	require.NotContains(t, logged.String(), "ann@")
 }
 
+func TestAnotherChoiceAmongTiedRowsIsNoDifference(t *testing.T) {
+	t.Parallel()
+	w := newShop(t)
+	a := w.start(func(s *setup) { s.Shadow = true })
+	anyone := func(db *gorm.DB, u *User) *gorm.DB { return db.Take(u, "company_id = 1") }
+	first, _ := same(a, anyone)
+	w.exec("UPDATE users SET age = age WHERE id = 1") // moves the row, and changes nothing
+	second, _ := same(a, anyone)
+	require.NotEqual(t, first.ID, second.ID)
+	require.EqualValues(t, 1, a.cache.Stats().Verified)
+	require.Zero(t, a.cache.Stats().Differences)
+}
+
 func TestVerifySamplesLiveHits(t *testing.T) {
 	t.Parallel()
 	a := newShop(t).start(func(s *setup) { s.Verify = 0.25 })

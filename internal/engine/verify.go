@@ -23,7 +23,7 @@ func (e *Engine) verify(ctx context.Context, q *Query, slot store.Slot, cached s
 		return actual, err
 	}
 	q.counters.verified.Add(1)
-	if actual.Rows.SameRows(cached.Rows) {
+	if actual.Rows.SameRows(cached.Rows) || q.Arbitrary && actual.Rows.Rows == cached.Rows.Rows {
 		return actual, nil
 	}
 	if view, ok := e.node.View(ctx); ok && view.Valid(stamp, slot.Deps) {

@@ -82,6 +82,16 @@ func (s *Statement) Select() (*Select, bool) {
 	return query, true
 }
 
+// Picks reports whether any part of the statement keeps only some of its rows, by their order.
+func (s *Statement) Picks() bool {
+	for i, t := range s.tokens {
+		if t.is("limit", "offset", "fetch") || t.is("distinct") && s.tokens.at(i+1).is("on") {
+			return true
+		}
+	}
+	return false
+}
+
 // readConjunction collects the conditions that are joined by AND alone.
 func (q *Select) readConjunction(ts tokens) {
 	if ts.contains(clauseKeywords[1:]...) || ts.contains("select", "with", "values", "table", ",") {

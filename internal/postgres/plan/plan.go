@@ -67,6 +67,8 @@ type Plan struct {
 	NeedsScope   bool
 	Reads        []*Table // through views, policies and declared functions
 	UsesRoutines bool     // the verdict rests on a user's function or a view
+	// Arbitrary is set if ties may leave the server a choice of which rows to return.
+	Arbitrary bool
 
 	Write           Mode
 	EndsTransaction bool

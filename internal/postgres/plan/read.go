@@ -60,6 +60,8 @@ func (c *Catalog) planRead(p *Plan, sql string, statement *sqlscan.Statement, wh
 		}
 	}
 
+	p.Arbitrary = statement.Picks() && (!strict || !query.Plain || !c.hasNoTies(p, statement.Relations[0], query))
+
 	covered := map[consistency.Tag]bool{}
 	for _, t := range whole {
 		if root := t.root(); !covered[root.Tag] {
@@ -71,6 +73,18 @@ func (c *Catalog) planRead(p *Plan, sql string, statement *sqlscan.Statement, wh
 		p.Lookup = nil
 	}
 	p.uses = append(slices.DeleteFunc(narrow, func(u use) bool { return covered[u.table.Tag] }), p.uses...)
+}
+
+// hasNoTies reports whether a plain read has one row at most, or is sorted by its primary key.
+func (c *Catalog) hasNoTies(p *Plan, relation sqlscan.Relation, query *sqlscan.Select) bool {
+	if p.Lookup != nil && p.Lookup.Column.Unique && len(p.Lookup.Params) == 1 {
+		return true
+	}
+	tables := c.candidates(relation.Name)
+	return len(tables) > 0 && !query.Renames && slices.ContainsFunc(query.Order, func(by sqlscan.Name) bool {
+		key := sharedKey(tables, by.Name)
+		return key != nil && key.Primary
+	})
 }
 
 // filters returns the conditions that bound a FROM item, which may be any of tables.
