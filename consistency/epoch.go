@@ -56,19 +56,24 @@ type Grant struct {
 type lease struct {
 	Grant
 	keyPrefix   string
-	received    time.Duration
+	clockOffset time.Duration // from the monotonic clock to the database's
 	until       time.Duration // zero unless this process confirmed the home
 	closedUntil time.Duration
 	drainedAt   time.Duration
 }
 
-func newLease(request Request, grant Grant, sent, received time.Duration) *lease {
+func newLease(previous *lease, request Request, grant Grant, sent, received time.Duration) *lease {
 	l := &lease{
 		Grant:       grant,
 		keyPrefix:   KeyPrefix(grant.Database),
-		received:    received,
+		clockOffset: grant.Now - received,
 		closedUntil: sent + grant.Closed,
 		drainedAt:   received + grant.Draining,
+	}
+	// The clock was read between sent and received. Moving no further than that
+	// demands keeps one slow reply from setting it back.
+	if previous != nil {
+		l.clockOffset = min(max(l.clockOffset, previous.clockOffset), grant.Now-sent)
 	}
 	if request.History != "" && request.History == grant.Home {
 		l.until = sent + grant.Leased
@@ -86,4 +91,4 @@ func (l *lease) backs(history string) bool { return l.Home == history && now() <
 // closes reports whether the closure leaves a commit time to be renewed.
 func (l *lease) closes() bool { return l.closedUntil-now() > FenceLease-2*RenewEvery }
 
-func (l *lease) clock(at time.Duration) Time { return l.Now + at - l.received }
+func (l *lease) clock(at time.Duration) Time { return at + l.clockOffset }

@@ -195,7 +195,7 @@ func (k *keeper) ask(closing string) error {
 	}
 	grant, err := k.arbiter.Renew(ctx, request)
 	if err == nil {
-		k.lease.Store(newLease(request, grant, sent, now()))
+		k.lease.Store(newLease(k.lease.Load(), request, grant, sent, now()))
 	} else {
 		k.failed(err)
 	}
