@@ -132,3 +132,17 @@ func TestCloseWaitsForACommitInFlight(t *testing.T) {
 	require.NoError(t, a.cache.Close(t.Context()))
 	require.Zero(t, warm(b, byID[User](1)).ID)
 }
+
+func TestMigratingAfterUseCountsCatalogReadsAsSystemTables(t *testing.T) {
+	t.Parallel()
+	type Note struct{ ID int64 }
+	in := newWorld(t).start()
+	require.NoError(t, in.AutoMigrate(&Note{}))
+	require.NoError(t, in.AutoMigrate(&Note{}))
+	bypasses := in.cache.Stats().Bypasses
+	require.Positive(t, bypasses["system table"])
+	require.NotContains(t, bypasses, "unstable value")
+
+	require.NoError(t, in.Create(&Note{ID: 1}).Error)
+	require.Equal(t, Note{ID: 1}, warm(in, byID[Note](1)))
+}

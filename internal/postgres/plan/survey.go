@@ -49,12 +49,6 @@ func (s *survey) uses(u *sqlscan.Uses, at place) {
 	if u.Locking {
 		p.bypass(LockingRead, "a locking read must reach the database")
 	}
-	if u.Unstable != "" {
-		p.bypass(UnstableValue, u.Unstable+" can change without a write; pass the value as an argument")
-	}
-	if u.Physical != "" {
-		p.bypass(UnstableValue, "the system column "+u.Physical+" can change without a write")
-	}
 	for _, setting := range u.Settings {
 		p.ChangesSession = p.ChangesSession || affectsResults(setting)
 	}
@@ -64,6 +58,13 @@ func (s *survey) uses(u *sqlscan.Uses, at place) {
 			seen[relation.Name] = true
 			s.relation(relation.Name, relation.Qualifier == "" && u.CTEs[relation.Name.Name], at)
 		}
+	}
+	// A table's own reason goes first: no change to a value would make its read cacheable.
+	if u.Unstable != "" {
+		p.bypass(UnstableValue, u.Unstable+" can change without a write; pass the value as an argument")
+	}
+	if u.Physical != "" {
+		p.bypass(UnstableValue, "the system column "+u.Physical+" can change without a write")
 	}
 	// The order makes the reason the same each time.
 	for _, call := range slices.SortedFunc(maps.Keys(u.Calls), compareCalls) {
