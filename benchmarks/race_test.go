@@ -3,10 +3,12 @@
 package benchmarks
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"runtime/pprof"
 	"slices"
 	"sync"
 	"testing"
@@ -103,7 +105,8 @@ func (r *race) run(b *testing.B) (results []result) {
 		totals, rates := make([]tally, len(sides)), make([][]float64, len(sides))
 		for range *rounds {
 			for i, s := range sides {
-				t := r.round(b, s)
+				var t tally
+				pprof.Do(b.Context(), pprof.Labels("side", s.name), func(context.Context) { t = r.round(b, s) })
 				totals[i].add(t)
 				rates[i] = append(rates[i], t.rate())
 			}

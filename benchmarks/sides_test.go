@@ -2,6 +2,7 @@ package benchmarks
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -113,19 +114,24 @@ func (s *side) open(b *testing.B) {
 	l.databases++
 	config.Database, config.Tracer = fmt.Sprint("side", l.databases), (*statementCounter)(&s.statements)
 	l.postgres.Exec(b, "CREATE DATABASE "+config.Database)
-	for i := range 2 {
+	// A session that has ended has reported its writes, so the watcher finds none later.
+	seeding := stdlib.OpenDB(*config)
+	require.NoError(b, errors.Join(fill(openGORM(b, seeding)), seeding.Close()))
+	for range 2 {
 		pool := stdlib.OpenDB(*config)
 		pool.SetMaxIdleConns(64)
 		in := &instance{side: s, client: redis.NewClient(&redis.Options{Addr: l.redisAddr})}
 		l.b.Cleanup(func() { require.NoError(l.b, errors.Join(pool.Close(), in.client.Close())) })
-		in.db, err = gorm.Open(postgres.New(postgres.Config{Conn: pool}), &gorm.Config{Logger: logger.Discard})
-		require.NoError(b, err)
-		if i == 0 {
-			require.NoError(b, fill(in.db))
-		}
+		in.db = openGORM(b, pool)
 		s.install(in)
 		s.instances = append(s.instances, in)
 	}
+}
+
+func openGORM(b *testing.B, pool *sql.DB) *gorm.DB {
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: pool}), &gorm.Config{Logger: logger.Discard})
+	require.NoError(b, err)
+	return db
 }
 
 // statementCounter counts reads and writes of rows, for less than testenv's costs.

@@ -119,8 +119,8 @@ func isPlain(db *gorm.DB) bool {
 	}
 	if stmt.ReflectValue.Type() == stmt.Schema.ModelType { // a key in the destination becomes a condition
 		for _, field := range stmt.Schema.PrimaryFields {
-			if _, zero := field.ValueOf(stmt.Context, stmt.ReflectValue); !zero {
-				return false
+			if index := field.StructField.Index; slices.Min(index) < 0 || !stmt.ReflectValue.FieldByIndex(index).IsZero() {
+				return false // a negative index is an embedded pointer
 			}
 		}
 	}

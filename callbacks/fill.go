@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
@@ -43,7 +44,7 @@ func fill(db *gorm.DB, set *rowset.Set) bool {
 		rows = min(rows, 1)
 		fallthrough
 	default:
-		ok = rows == 0 || rows == 1 && f.row(dest, &reader)
+		ok = rows == 0 || rows == 1 && f.row(dest, &reader, false)
 	}
 	if !ok {
 		return false
@@ -68,8 +69,9 @@ type filler struct {
 
 // A target is where a column goes. With no setter, it goes nowhere.
 type target struct {
-	index []int
-	set   setter
+	offset uintptr
+	of     reflect.Type
+	set    setter
 }
 
 var (
@@ -104,7 +106,7 @@ func newFiller(db *gorm.DB, columns []rowset.Column) *filler {
 	}
 	if element != model.ModelType {
 		smaller := gorm.Statement{DB: db}
-		if smaller.Parse(stmt.Dest) != nil {
+		if smaller.Parse(stmt.Dest) != nil || smaller.Schema.ModelType != element {
 			return nil
 		}
 		model = smaller.Schema
@@ -116,9 +118,11 @@ func newFiller(db *gorm.DB, columns []rowset.Column) *filler {
 		case slices.ContainsFunc(columns[:i], func(c rowset.Column) bool { return c.Name == column.Name }):
 			return nil
 		case field != nil && field.Readable:
-			if f.columns[i] = fieldTarget(field); f.columns[i].set == nil {
+			t := fieldTarget(element, field)
+			if t.set == nil || slices.ContainsFunc(f.columns[:i], func(other target) bool { return other.of == t.of && other.offset == t.offset }) {
 				return nil
 			}
+			f.columns[i] = t
 		case len(columns) == 1 || len(utils.SplitNestedRelationName(column.Name)) > 1:
 			return nil
 		}
@@ -126,13 +130,18 @@ func newFiller(db *gorm.DB, columns []rowset.Column) *filler {
 	return f
 }
 
-func fieldTarget(field *schema.Field) target {
+func fieldTarget(element reflect.Type, field *schema.Field) target {
 	// A negative index is an embedded pointer. A plugin may have replaced Set.
 	setterName := runtime.FuncForPC(reflect.ValueOf(field.Set).Pointer()).Name()
 	if field.Serializer != nil || slices.Min(field.StructField.Index) < 0 || !strings.HasPrefix(setterName, "gorm.io/gorm/schema.") {
 		return target{}
 	}
-	return target{field.StructField.Index, newSetter(field.FieldType)}
+	t := target{of: element}
+	for _, index := range field.StructField.Index {
+		t.offset, t.of = t.offset+t.of.Field(index).Offset, t.of.Field(index).Type
+	}
+	t.set = newSetter(t.of)
+	return t
 }
 
 func (f *filler) slice(dest reflect.Value, reader *rowset.Reader, rows int) bool {
@@ -149,7 +158,7 @@ func (f *filler) slice(dest reflect.Value, reader *rowset.Reader, rows int) bool
 			element.Set(reflect.New(element.Type().Elem()))
 			element = element.Elem()
 		}
-		if !f.row(element, reader) {
+		if !f.row(element, reader, true) {
 			return false
 		}
 	}
@@ -157,19 +166,19 @@ func (f *filler) slice(dest reflect.Value, reader *rowset.Reader, rows int) bool
 	return true
 }
 
-func (f *filler) row(element reflect.Value, reader *rowset.Reader) bool {
+func (f *filler) row(element reflect.Value, reader *rowset.Reader, zeroed bool) bool {
+	base := unsafe.Pointer(element.UnsafeAddr())
 	for i := range f.columns {
 		column, kind := &f.columns[i], reader.Kind()
-		if column.set == nil {
+		switch field := unsafe.Add(base, column.offset); {
+		case column.set == nil:
 			reader.Skip(kind)
-			continue
-		}
-		field := element
-		for _, index := range column.index {
-			field = field.Field(index)
-		}
+		case kind != rowset.Null:
+			if !column.set(field, kind, reader) {
+				return false
+			}
 		// What NULL does to a field that holds a value depends on the field's type.
-		if kind == rowset.Null && (f.bare || !field.IsZero()) || kind != rowset.Null && !column.set(field, kind, reader) {
+		case f.bare || !zeroed && !reflect.NewAt(column.of, field).Elem().IsZero():
 			return false
 		}
 	}

@@ -2,6 +2,7 @@ package callbacks
 
 import (
 	"context"
+	"reflect"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -46,7 +47,10 @@ var noOptions engine.Options
 
 func optionsOf(stmt *gorm.Statement) *engine.Options {
 	inContext := stmt.Context.Value(optionsKey{})
-	inStatement, _ := stmt.Settings.Load(optionsSetting)
+	var inStatement any
+	if !reflect.ValueOf(&stmt.Settings).Elem().IsZero() { // the first look into a sync.Map allocates
+		inStatement, _ = stmt.Settings.Load(optionsSetting)
+	}
 	if inContext == nil && inStatement == nil {
 		return &noOptions
 	}

@@ -23,6 +23,11 @@ func sleepUntil(ctx context.Context, until time.Duration) error {
 
 // await reports whether done was closed before the deadline and the end of ctx.
 func await(ctx context.Context, done <-chan struct{}, deadline time.Duration) bool {
+	select {
+	case <-done:
+		return true
+	default:
+	}
 	timer := time.NewTimer(deadline - now())
 	defer timer.Stop()
 	select {

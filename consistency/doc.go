@@ -33,7 +33,8 @@
 // its last call. Past that, a read waits for the next call. Redis records the
 // leases and tells a fencing writer how long those of others still run; the
 // writer waits that long, and applies its own fence to its own mirror, before
-// it commits. A process that reads rarely takes no lease and delays nobody.
+// it commits. A process that reads rarely takes no lease and delays nobody,
+// and leases are longest while nobody writes.
 //
 // The log belongs to a history, a random id that Redis replaces whenever the
 // protocol's keys are missing or damaged, or its replication id has changed.

@@ -102,6 +102,9 @@ func (f *follower) apply(reply *logReply, tracked []Tag) {
 			f.mirror.apply(reply.after, record)
 		}
 	}
+	if len(reply.records) > 0 {
+		f.lastRecord = now()
+	}
 	for i, record := range reply.records {
 		seq := reply.after + uint64(i) + 1
 		f.mirror.apply(seq, record)
@@ -125,6 +128,9 @@ func (f *follower) roundTrip() time.Duration { return slices.Min(f.roundTrips[:]
 func (f *follower) usefulLease() time.Duration {
 	if f.roundTrip() > maxReadLease*2/3 {
 		return 0
+	}
+	if now()-f.lastRecord > quietAfter {
+		return maxReadLease
 	}
 	return min(max(minReadLease, 3*f.roundTrip()), maxReadLease)
 }

@@ -7,12 +7,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/cacheplugin/cacheplugin/internal/redisx"
 )
 
 const (
 	minReadLease = time.Millisecond
 	maxReadLease = 5 * time.Millisecond
+	// quietAfter without a write, leases are as long as they may be: only the first
+	// writer will wait for one, and Redis is spared most of the calls meanwhile.
+	quietAfter = time.Second
 	// liftDelay lets a lift travel with the next call instead of costing one.
 	liftDelay = time.Millisecond
 	// lingerDelay keeps a contended fence up until the next writer's is, who then
@@ -24,7 +27,7 @@ const (
 // A follower makes this process's calls to the log, one at a time, and applies
 // the replies to its mirror. Whoever needs a call joins the next round.
 type follower struct {
-	client   redis.UniversalClient
+	client   redisx.Client
 	holder   string
 	timeout  time.Duration
 	database func() string
@@ -46,10 +49,11 @@ type follower struct {
 	tracked    []Tag
 	lastDemand time.Duration // when a read last had to wait
 
-	// Only run reads these.
+	// Only whoever carries out the current round reads these.
 	mirror     *mirror
 	roundTrips [8]time.Duration
 	calls      int
+	lastRecord time.Duration
 }
 
 // trust is a mirror with its read lease.
@@ -78,12 +82,16 @@ type round struct {
 func (f *follower) nextLocked() *round {
 	if f.next == nil {
 		f.next = &round{done: make(chan struct{})}
-		select {
-		case f.wake <- struct{}{}:
-		default:
-		}
+		f.rouse()
 	}
 	return f.next
+}
+
+func (f *follower) rouse() {
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
 }
 
 // join returns the next round, after letting add, if given, put work into it.
@@ -210,7 +218,30 @@ func (f *follower) run(ctx context.Context) {
 			return
 		case <-f.wake:
 		}
-		r, tracked := f.begin()
+		f.carryOut(ctx)
+	}
+}
+
+// fence returns the round that asks for a fence. If no call is under way the writer
+// makes this one itself, which spares its row locks the wait for two wake-ups.
+func (f *follower) fence(ctx context.Context, wanted *fence) *round {
+	f.mu.Lock()
+	alone := f.current == nil && f.next == nil && f.client.Direct()
+	if alone {
+		f.next = &round{done: make(chan struct{})}
+	}
+	r := f.nextLocked()
+	r.fences = append(r.fences, wanted)
+	f.mu.Unlock()
+	if alone {
+		f.carryOut(ctx)
+	}
+	return r
+}
+
+// carryOut runs the next round, unless there is none or one is under way.
+func (f *follower) carryOut(ctx context.Context) {
+	if r, tracked := f.begin(); r != nil {
 		r.err = f.exchange(ctx, r, tracked)
 		f.end(r)
 	}
@@ -219,6 +250,9 @@ func (f *follower) run(ctx context.Context) {
 func (f *follower) begin() (*round, []Tag) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.next == nil || f.current != nil {
+		return nil, nil
+	}
 	r, start := f.next, now()
 	f.current, f.next = r, nil
 	f.lifts = slices.DeleteFunc(f.lifts, func(ended *fence) bool {
@@ -248,6 +282,8 @@ func (f *follower) end(r *round) {
 		f.scheduleLiftsLocked(probeEvery)
 	}
 	f.scheduleLiftsLocked(liftDelay)
-	f.current = nil
+	if f.current = nil; f.next != nil {
+		f.rouse()
+	}
 	close(r.done)
 }

@@ -163,7 +163,7 @@ func (g *Guard) openFence(ctx context.Context, changes *Changes) (opened *openin
 			g.fence = n.newFence(g.deleteDelay + changes.encode())
 		}
 		if sent == nil {
-			sent = n.follower.join(func(r *round) { r.fences = append(r.fences, g.fence) })
+			sent = n.follower.fence(n.lifetime, g.fence)
 		}
 		ended := await(ctx, sent.done, now()+retryEvery)
 		if opened := g.fence.opened.Load(); opened != nil {

@@ -51,13 +51,13 @@ type logReply struct {
 
 var errBadReply = errors.New("redis gave a malformed reply to the log script")
 
-func (c logCall) run(ctx context.Context, client redis.UniversalClient) (logReply, error) {
+func (c logCall) run(ctx context.Context, client redisx.Client) (logReply, error) {
 	keys := logKeys(c.database)
 	args := append([]any{
 		c.history, c.position, c.holder, c.lease.Microseconds(),
 		minReadLease.Microseconds(), maxReadLease.Microseconds(), FenceLease.Microseconds(),
 	}, c.operations...)
-	fields, err := redisx.Within(ctx, fencePatience, func(ctx context.Context) ([]any, error) {
+	fields, err := redisx.Call(ctx, client, func(ctx context.Context, client redis.UniversalClient) ([]any, error) {
 		return logScript.Run(ctx, client, keys, args...).Slice()
 	})
 	if err != nil {

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- The only writer of the protocol's keys. Safe to run twice, or late.
 --
--- head  hash: history, server, seq, the bookkeeping below, and per open fence
+-- head  hash: history, server, seq, books (packed as below), and per open fence
 --       'F'..id -> second-delete delay in ms (10 digits) .. changes
 -- log   list of records, the last one being number seq: kind .. id .. changes,
 --       where kind is F (fence), L (lift) or D (second delete)
@@ -14,13 +14,16 @@ local minLease, maxLease, fenceLease = tonumber(ARGV[5]), tonumber(ARGV[6]), ton
 local firstOperation = 8
 local page, keepTime, keepBytes = 2000, 300e6, 4e6
 local callWindow, callsPerWindow = 1e5, 1000
+-- Turning numbers into text and back would be most of a call's cost.
+local books = '<dddddddddc8'
 
 -- A writable replica has its master's id and history, but a log that forks from it.
 local replication = redis.call('INFO', 'replication')
 if not string.find(replication, 'role:master', 1, true) then
   return redis.error_reply('READONLY cacheplugin cannot keep its log on a replica')
 end
-local server = string.match(replication, 'master_replid:(%x+)')
+local _, before = string.find(replication, 'master_replid:', 1, true)
+local server = string.sub(replication, before + 1, before + 40)
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
 
@@ -28,30 +31,29 @@ local now = time[1] * 1e6 + time[2]
 local function reset()
   local history = string.sub(redis.sha1hex(server .. holder .. time[1] .. '.' .. time[2]), 1, 16)
   redis.call('UNLINK', head, log, due)
-  redis.call('HSET', head, 'history', history, 'server', server, 'seq', 0, 'next', now + keepTime,
-    'mark', 0, 'marked', now, 'bytes', 0,
-    'holder', '', 'latest', 0, 'others', 0, 'lease', minLease, 'window', now, 'calls', 0)
+  redis.call('HSET', head, 'history', history, 'server', server, 'seq', 0,
+    'books', struct.pack(books, now + keepTime, 0, now, 0, 0, 0, minLease, now, 0, string.rep(' ', 8)))
   redis.call('ZADD', due, '+inf', history)
 end
 
 local function exchange()
-  local state = redis.call('HMGET', head, 'history', 'server', 'seq', 'next', 'holder', 'latest', 'others')
-  local history, seq, nextDue = state[1], tonumber(state[3]), tonumber(state[4])
-  local lastHolder, latest, others = state[5], tonumber(state[6]), tonumber(state[7])
+  local state = redis.call('HMGET', head, 'history', 'server', 'seq', 'books')
+  local history, seq = state[1], state[3] + 0
   if state[2] ~= server or (history == known and position > seq) then return nil end
+  local nextDue, mark, marked, bytes, latest, others, shortest, window, calls, lastHolder = struct.unpack(books, state[4])
 
   -- Looking on every call also keeps the key from being the least recently used.
   if not redis.call('ZSCORE', due, history) then return nil end
 
-  local lost = {}
-  if #ARGV >= firstOperation or nextDue <= now then
-    local bytes = 0
+  local lost, appended = {}, {}
+  local working = #ARGV >= firstOperation or nextDue <= now
+  if working then
     local function append(record)
       redis.call('RPUSH', log, record)
-      seq, bytes = seq + 1, bytes + #record
+      seq, bytes, appended[#appended + 1] = seq + 1, bytes + #record, record
     end
     local function schedule(at, member)
-      redis.call('ZADD', due, at, member)
+      redis.call('ZADD', due, string.format('%d', at), member)
       nextDue = math.min(nextDue, at)
     end
     local function lift(field, at)
@@ -80,7 +82,7 @@ local function exchange()
 
     for _ = 1, page do
       if nextDue > now then break end
-      local first = redis.call('ZRANGE', due, 0, 0, 'WITHSCORES')
+      local first = redis.call('ZRANGE', due, '0', '0', 'WITHSCORES')
       nextDue = first[1] == history and now + keepTime or tonumber(first[2])
       if nextDue > now then break end
       if string.sub(first[1], 1, 1) == 'F' then
@@ -92,14 +94,10 @@ local function exchange()
     end
 
     -- Two generations of records are kept, each bounded in age and in bytes.
-    local kept = redis.call('HMGET', head, 'mark', 'marked', 'bytes')
-    bytes = bytes + kept[3]
-    if bytes > keepBytes or now > kept[2] + keepTime then
-      redis.call('LTRIM', log, math.min(kept[1] - seq, -1), -1)
-      redis.call('HSET', head, 'mark', seq, 'marked', now)
-      bytes = 0
+    if bytes > keepBytes or now > marked + keepTime then
+      redis.call('LTRIM', log, math.min(mark - seq, -1), -1)
+      mark, marked, bytes = seq, now, 0
     end
-    redis.call('HSET', head, 'seq', seq, 'next', nextDue, 'bytes', bytes)
   end
 
   -- latest is when the last lease ends, and others when the last lease of any
@@ -108,8 +106,7 @@ local function exchange()
   local lease = 0
   if wanted > 0 then
     -- Leases lengthen with the rate of calls, so that many holders do not fill a core.
-    local pace = redis.call('HMGET', head, 'lease', 'window', 'calls')
-    local shortest, window, calls = tonumber(pace[1]), tonumber(pace[2]), pace[3] + 1
+    calls = calls + 1
     if math.abs(now - window) > callWindow then
       local excess = calls / callsPerWindow * callWindow / math.abs(now - window)
       shortest, window, calls = math.max(minLease, math.min(maxLease, math.floor(shortest * excess))), now, 0
@@ -122,14 +119,16 @@ local function exchange()
     else
       others = math.max(others, now + lease)
     end
-    redis.call('HSET', head, 'holder', lastHolder, 'latest', latest, 'others', others,
-      'lease', shortest, 'window', window, 'calls', calls)
+  end
+  if working or wanted > 0 then
+    redis.call('HSET', head, 'seq', string.format('%d', seq),
+      'books', struct.pack(books, nextDue, mark, marked, bytes, latest, others, shortest, window, calls, lastHolder))
   end
 
   -- A caller that cannot continue from its position starts over, from the oldest
   -- record that is kept, and is told which fences are open.
-  local restart, open, records = 0, {}, {}
-  if history ~= known or position < seq then
+  local restart, open, records = 0, {}, appended
+  if history ~= known or position < seq - #appended then
     local oldest = seq - redis.call('LLEN', log)
     if oldest < 0 then return nil end
     if history ~= known or position < oldest then
@@ -139,9 +138,8 @@ local function exchange()
         if string.sub(fields[i], 1, 1) == 'F' then open[#open + 1] = fields[i] .. string.sub(fields[i + 1], 11) end
       end
     end
-    if position < seq then
-      records = redis.call('LRANGE', log, position - seq, math.min(position - seq + page - 1, -1))
-    end
+    local first, last = position - seq, math.min(position - seq + page - 1, -1)
+    records = first < 0 and redis.call('LRANGE', log, string.format('%d', first), string.format('%d', last)) or {}
   end
   return {history, seq, position, restart, lease, wait, records, open, lost}
 end

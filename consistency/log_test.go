@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/cacheplugin/cacheplugin/internal/redisx"
 	"github.com/cacheplugin/cacheplugin/internal/testenv"
 )
 
@@ -23,18 +24,18 @@ type caller struct {
 func newCaller(t *testing.T, addr string) *caller {
 	client := redis.NewClient(&redis.Options{Addr: addr})
 	t.Cleanup(func() { _ = client.Close() })
-	return &caller{t, client, logCall{database: rand.Text(), holder: "first"}}
+	return &caller{t, client, logCall{database: rand.Text(), holder: "first..."}}
 }
 
 func (c caller) another() *caller {
-	c.logCall = logCall{database: c.database, holder: "second"}
+	c.logCall = logCall{database: c.database, holder: "second.."}
 	return &c
 }
 
 func (c *caller) call(operations ...any) logReply {
 	c.t.Helper()
 	c.operations = operations
-	reply, err := c.run(c.t.Context(), c.client)
+	reply, err := c.run(c.t.Context(), redisx.Limit(c.client, time.Minute))
 	require.NoError(c.t, err)
 	c.history, c.position = reply.history, reply.after+uint64(len(reply.records))
 	return reply
@@ -146,14 +147,14 @@ func TestAWritableReplicaIsRefused(t *testing.T) {
 	host, port, _ := strings.Cut(testenv.StartRedis(t).Addr, ":")
 	replica := testenv.StartRedis(t, "--replica-read-only", "no")
 	require.NoError(t, replica.Admin.Do(t.Context(), "replicaof", host, port).Err())
-	_, err := logCall{database: "d", holder: "h"}.run(t.Context(), replica.Admin)
+	_, err := logCall{database: "d", holder: "h"}.run(t.Context(), redisx.Limit(replica.Admin, time.Minute))
 	assert.ErrorContains(t, err, "cannot keep its log on a replica")
 }
 
 // newFollower has no goroutine: the test runs its rounds.
 func newFollower(c *caller) *follower {
 	f := &follower{
-		client: c.client, holder: "follower", timeout: time.Minute,
+		client: redisx.Limit(c.client, time.Minute), holder: "follower", timeout: time.Minute,
 		database: func() string { return c.database }, failed: func(error) {},
 		liftTimer: time.AfterFunc(time.Hour, func() {}),
 	}

@@ -203,3 +203,22 @@ func (m *mirror) state(deps []Dependency) (state uint64) {
 	}
 	return state
 }
+
+// untouched is state(deps) <= seq, with as few looks into the large table as will do.
+func (m *mirror) untouched(deps []Dependency, seq uint64) bool {
+	for i := range deps {
+		table := m.table(deps[i].Table)
+		if table == nil || table.anyRow.Load() <= seq {
+			continue
+		}
+		if table.column(deps[i].Column).Load() > seq {
+			return false
+		}
+		for _, value := range deps[i].Values {
+			if first, second := m.slotsOf(value); first.Load() > seq && second.Load() > seq {
+				return false
+			}
+		}
+	}
+	return true
+}

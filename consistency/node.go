@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/cacheplugin/cacheplugin/internal/redisx"
 )
 
 // Config is what a [Node] needs. Every field is required.
@@ -47,7 +49,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	holder := make([]byte, fenceIDSize/2)
 	_, _ = rand.Read(holder) // never fails
 	n.follower = &follower{
-		client:   config.Redis,
+		client:   redisx.Limit(config.Redis, fencePatience),
 		holder:   string(holder),
 		timeout:  config.Timeout,
 		database: func() string { return n.keeper.lease.Load().Database },

@@ -51,7 +51,7 @@ func (v View) Stamp() Stamp { return Stamp{v.lease.Epoch, v.mirror.position.Load
 
 // Valid reports whether what was loaded after stamp still holds for deps.
 func (v View) Valid(stamp Stamp, deps []Dependency) bool {
-	return stamp.Epoch == v.lease.Epoch && v.mirror.everything.Load() <= stamp.Seq && v.mirror.state(deps) <= stamp.Seq
+	return stamp.Epoch == v.lease.Epoch && v.mirror.everything.Load() <= stamp.Seq && v.mirror.untouched(deps, stamp.Seq)
 }
 
 // Version returns a number that changes whenever deps are written, and whether

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
@@ -10,14 +11,13 @@ import (
 	"github.com/cacheplugin/cacheplugin/consistency"
 	"github.com/cacheplugin/cacheplugin/internal/postgres"
 	"github.com/cacheplugin/cacheplugin/internal/postgres/plan"
+	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 const (
 	// statementBytes bounds the memory of the SQL texts that are remembered with their plans.
 	statementBytes = 32 << 20
-	// reloadWait is how long after a reload began callers still wait for it.
-	reloadWait  = 250 * time.Millisecond
-	reloadLimit = time.Minute
+	reloadLimit    = time.Minute
 	// checkEvery paces the reloads that only a suspicion asks for, or that follow a failure.
 	checkEvery = time.Second
 )
@@ -25,12 +25,15 @@ const (
 // A catalog is the database's definitions with all that is derived from them.
 type catalog struct {
 	*plan.Catalog
-	stamp      consistency.Stamp // taken before it was read; zero if the cache was closed
+	checked    atomic.Pointer[consistency.Stamp]
 	settings   map[consistency.Tag]*Table
 	counters   map[consistency.Tag]*counters
 	filters    []*filter
 	statements *otter.Cache[string, *Statement]
 }
+
+// stamp was taken before the catalog was last found current; it is zero if the cache was closed.
+func (c *catalog) stamp() consistency.Stamp { return *c.checked.Load() }
 
 // A reload is one reading of the catalog, in the background.
 type reload struct {
@@ -58,14 +61,15 @@ func (e *Engine) loadCatalog(ctx context.Context, stamp consistency.Stamp, onMis
 	}
 	c := &catalog{
 		Catalog:  loaded,
-		stamp:    stamp,
 		settings: map[consistency.Tag]*Table{},
 		counters: map[consistency.Tag]*counters{},
 		statements: otter.Must(&otter.Options[string, *Statement]{
+			Executor:      store.InPlace,
 			MaximumWeight: statementBytes,
 			Weigher:       func(sql string, _ *Statement) uint32 { return uint32(1024 + 8*len(sql)) },
 		}),
 	}
+	c.checked.Store(&stamp)
 	for _, table := range loaded.Tables() {
 		c.counters[table.Tag] = e.stats.of(table.Name)
 	}
@@ -110,27 +114,27 @@ func (e *Engine) current(ctx context.Context) (consistency.View, *catalog, bool)
 	}
 	view, ok := e.node.View(ctx)
 	c := e.catalog.Load()
-	if !ok || view.SchemaValid(c.stamp) {
+	if !ok || view.SchemaValid(c.stamp()) {
 		return view, c, ok && !e.watcher.overdue(view)
 	}
 	if view.SchemaFenced() {
 		e.node.Settle(ctx)
 	}
 	// A reload that is under way may have begun before the last change.
-	for try := 0; try < 2 && !view.SchemaFenced() && !view.SchemaValid(c.stamp); try++ {
+	for try := 0; try < 2 && !view.SchemaFenced() && !view.SchemaValid(c.stamp()); try++ {
 		e.reload(ctx, view.Stamp(), false)
 		c = e.catalog.Load()
 	}
-	return view, c, view.SchemaValid(c.stamp) && !e.watcher.overdue(view)
+	return view, c, view.SchemaValid(c.stamp()) && !e.watcher.overdue(view)
 }
 
 // reload reads the catalog, unless that is under way, and waits a little for it.
-// If it is only suspected of being out of date, it is read only if it has changed.
+// A mere suspicion that it is out of date is followed up once a second.
 func (e *Engine) reload(ctx context.Context, stamp consistency.Stamp, suspected bool) {
 	e.mu.Lock()
 	r := e.reloading
 	if r == nil && (!suspected || time.Since(e.checkedAt) > checkEvery) {
-		r = &reload{make(chan struct{}), time.Now().Add(reloadWait)}
+		r = &reload{make(chan struct{}), time.Now().Add(e.config.RedisTimeout)}
 		if !e.goLocked(func(ctx context.Context) { e.runReload(ctx, r, stamp, suspected) }) {
 			r = nil
 		}
@@ -157,10 +161,12 @@ func (e *Engine) runReload(background context.Context, r *reload, stamp consiste
 	}()
 	ctx, cancel := context.WithTimeout(background, reloadLimit)
 	defer cancel()
-	if suspected {
-		if fingerprint, err := plan.Fingerprint(ctx, e.control); err != nil || fingerprint == e.catalog.Load().Fingerprint {
-			return
+	// A new epoch, or the second delete of DDL, seldom finds anything changed.
+	if c := e.catalog.Load(); c.Current(ctx, e.control) {
+		if !suspected {
+			c.checked.Store(&stamp)
 		}
+		return
 	}
 	err := e.loadCatalog(ctx, stamp, func(misfit error) error {
 		e.config.Logger.Warn("cacheplugin: a table's settings no longer fit", "error", misfit)

@@ -11,7 +11,7 @@ import (
 // newest returns the catalog, after reloading it if it is known to be out of date.
 func (e *Engine) newest(ctx context.Context) *catalog {
 	c := e.catalog.Load()
-	if e.node.SchemaMoved(c.stamp) {
+	if e.node.SchemaMoved(c.stamp()) {
 		_, c, _ = e.current(ctx)
 	}
 	return c
@@ -20,7 +20,7 @@ func (e *Engine) newest(ctx context.Context) *catalog {
 // BeginOutside returns the catalog by which to add a change feed's transaction to pending.
 func (e *Engine) BeginOutside(ctx context.Context, pending *Pending) *plan.Catalog {
 	c := e.newest(ctx)
-	pending.basis = c.stamp
+	pending.basis = c.stamp()
 	return c.Catalog
 }
 

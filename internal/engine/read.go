@@ -88,7 +88,7 @@ func (e *Engine) Read(ctx context.Context, q *Query) (store.Result, error) {
 			store.Defer(ctx, turn)
 		}
 	}
-	return e.fetch(ctx, q, &key, view)
+	return e.fetch(ctx, q, &key, view, entry != nil)
 }
 
 // admit says why this read of a cacheable statement is not cached.
@@ -123,8 +123,8 @@ func (e *Engine) slot(q *Query, key *store.Key, view consistency.View, deps []co
 	return store.Slot{Key: *key, View: view, Deps: deps, Lifetime: e.lifetime(q), Header: q.header.Load(), Bytes: &q.counters.bytes}
 }
 
-// fetch answers a query that the memory tier could not.
-func (e *Engine) fetch(ctx context.Context, q *Query, key *store.Key, view consistency.View) (store.Result, error) {
+// fetch answers a query whose entry in memory is missing, or outdated.
+func (e *Engine) fetch(ctx context.Context, q *Query, key *store.Key, view consistency.View, outdated bool) (store.Result, error) {
 	values, _ := reduceAll(q.Args) // they made a key
 	deps, ok := q.Dependencies(values)
 	if !ok {
@@ -141,17 +141,18 @@ func (e *Engine) fetch(ctx context.Context, q *Query, key *store.Key, view consi
 			}
 			return q.knownEmpty(), nil
 		}
-		if e.store.Memory(key) == nil && !e.worthCaching(q, key) {
+		if !outdated && !e.worthCaching(q, key) {
 			return e.bypass(ctx, q, NeverRepeats)
 		}
 	}
 
 	result, err := e.store.Fetch(ctx, &store.Request{
-		Slot:       e.slot(q, key, view, deps),
-		Load:       e.loader(*q, q.SQL, true),
-		ExpectMiss: q.misses.Load() > 1,
-		Impatient:  q.Options.Impatient,
+		Slot:      e.slot(q, key, view, deps),
+		Load:      e.loader(*q, q.SQL, true),
+		Outlook:   q.outlook(outdated),
+		Impatient: q.Options.Impatient,
 	})
+	q.noteFetch(&result)
 	switch {
 	case err != nil:
 		return result, err

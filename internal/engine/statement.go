@@ -43,8 +43,9 @@ type Statement struct {
 	digest    [32]byte // of all that a key takes from the text and the session
 	rowDigest [32]byte // the same for one key of a rowwise lookup
 
-	header atomic.Pointer[rowset.Header] // of its last result
-	misses atomic.Int32                  // since its last hit
+	header     atomic.Pointer[rowset.Header] // of its last result
+	misses     atomic.Int32                  // since its last hit
+	quickLoads atomic.Uint32                 // fetches in a row that ended in a quick load of its own
 }
 
 // Plan returns the statement for a text under the last catalog.
@@ -110,12 +111,12 @@ func (e *Engine) digest(kind, sql string) [32]byte {
 // out of date. A cacheable read needs none: Read checks its catalog.
 func (e *Engine) Review(ctx context.Context, st *Statement) *Statement {
 	doubtful := st.UnknownName || st.Bypass != "" && st.UsesRoutines && st.Write == plan.None
-	if !doubtful && (st.Write == plan.None || st.mayWrite.Schema() || !e.node.SchemaMoved(st.catalog.stamp)) {
+	if !doubtful && (st.Write == plan.None || st.mayWrite.Schema() || !e.node.SchemaMoved(st.catalog.stamp())) {
 		return st
 	}
 	_, c, _ := e.current(ctx)
 	if st = e.planUnder(c, st.SQL); st.UnknownName {
-		e.reload(ctx, c.stamp, true) // perhaps it was created from outside
+		e.reload(ctx, c.stamp(), true) // perhaps it was created from outside
 		st = e.Plan(st.SQL)
 	}
 	return st
@@ -123,7 +124,7 @@ func (e *Engine) Review(ctx context.Context, st *Statement) *Statement {
 
 // Observable reports whether the rows that st writes can be learned by rewriting it.
 func (e *Engine) Observable(st *Statement) bool {
-	return st.Returning != "" && !e.node.SchemaMoved(st.catalog.stamp)
+	return st.Returning != "" && !e.node.SchemaMoved(st.catalog.stamp())
 }
 
 // MaxResultBytes is the most of a result that is held in memory.

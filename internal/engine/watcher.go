@@ -155,14 +155,14 @@ func (w *watcher) takeTurn(ctx context.Context) (age time.Duration, err error) {
 // because it came right after. No TTL would ever correct this process's catalog.
 func (w *watcher) checkCatalog(ctx context.Context, fleetFingerprint string) error {
 	c := w.catalog.Load()
-	if fleetFingerprint == c.Fingerprint || w.node.SchemaMoved(c.stamp) {
+	if fleetFingerprint == c.Fingerprint || w.node.SchemaMoved(c.stamp()) {
 		return nil
 	}
 	fingerprint, err := plan.Fingerprint(ctx, w.control)
 	if err != nil || fingerprint == c.Fingerprint {
 		return err
 	}
-	if view, ok := w.node.View(ctx); !ok || !view.SchemaValid(c.stamp) || c != w.catalog.Load() {
+	if view, ok := w.node.View(ctx); !ok || !view.SchemaValid(c.stamp()) || c != w.catalog.Load() {
 		return nil
 	}
 	var changes consistency.Changes

@@ -18,7 +18,7 @@ type Pending struct {
 // Begin notes that the changes of st are about to be added.
 func (p *Pending) Begin(st *Statement) *consistency.Changes {
 	if p.Changes.Empty() {
-		p.basis = st.catalog.stamp
+		p.basis = st.catalog.stamp()
 	}
 	return &p.Changes
 }

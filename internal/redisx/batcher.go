@@ -19,21 +19,28 @@ const (
 	maxSenders = 2
 	maxBatch   = 1 << 15
 	probeEvery = 100 * time.Millisecond
+	// rideWait is how long commands that are in no hurry wait for a pipeline to share.
+	rideWait = time.Millisecond
+	// maxDeafness is the longest that a caller is kept from seeing the end of its context.
+	maxDeafness = 100 * time.Millisecond
 )
 
 // A Batcher sends the commands of concurrent callers in shared pipelines. Once
 // a pipeline fails or times out it refuses calls at no cost, until a probe in
 // the background is answered.
 type Batcher struct {
-	client  redis.UniversalClient
-	timeout time.Duration
-	failed  func(error)
+	client Client
+	failed func(error)
 
 	mu        sync.Mutex
 	next      *batch
 	senders   int    // those that are stuck past the timeout do not count
 	failedKey string // not empty while Redis is failing: a key of the pipeline that failed
 	probeAt   time.Time
+	riders    []redis.Cmder
+	ridersKey string
+	ride      *time.Timer // running while rideDue
+	rideDue   bool
 }
 
 // A batch is one pipeline. Its fields are covered by Batcher.mu until done is closed.
@@ -42,22 +49,38 @@ type batch struct {
 	key            string
 	sent, finished bool
 	expiry         *time.Timer
+	ctx            context.Context
+	cancel         context.CancelFunc
 	done           chan struct{}
 	err            error
 }
 
 // NewBatcher returns a Batcher that reports each failed pipeline to failed.
 func NewBatcher(client redis.UniversalClient, timeout time.Duration, failed func(error)) *Batcher {
-	return &Batcher{client: client, timeout: timeout, failed: failed}
+	return &Batcher{client: Limit(client, timeout), failed: failed}
 }
 
 // Do sends commands and waits for their replies; key is that of the first. Those
 // of one slot run in order. After an error they may still be written to, and
-// must not be read.
+// must not be read. A caller that has Redis to itself sends them itself, and so
+// may see the end of ctx as late as the timeout.
 func (b *Batcher) Do(ctx context.Context, key string, commands ...redis.Cmder) error {
-	joined := b.join(key, commands)
+	b.mu.Lock()
+	alone := b.senders == 0 && b.client.direct && b.client.limit <= maxDeafness
+	joined := b.joinLocked(key, commands, !alone)
+	if alone = alone && joined != nil; alone {
+		b.senders++
+		b.takeLocked()
+	}
+	b.mu.Unlock()
 	if joined == nil {
 		return ErrUnavailable
+	}
+	if alone && b.send(joined) {
+		b.mu.Lock()
+		b.senders--
+		b.startLocked()
+		b.mu.Unlock()
 	}
 	select {
 	case <-joined.done:
@@ -68,57 +91,96 @@ func (b *Batcher) Do(ctx context.Context, key string, commands ...redis.Cmder) e
 }
 
 // Send is Do without the wait.
-func (b *Batcher) Send(key string, commands ...redis.Cmder) { b.join(key, commands) }
-
-func (b *Batcher) join(key string, commands []redis.Cmder) *batch {
+func (b *Batcher) Send(key string, commands ...redis.Cmder) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.joinLocked(key, commands, true)
+}
+
+// SendSoon is Send with the next pipeline, or by itself if none comes within a moment.
+func (b *Batcher) SendSoon(key string, commands ...redis.Cmder) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.riders, b.ridersKey = append(b.riders, commands...), key
+	switch {
+	case b.rideDue:
+	case b.ride == nil:
+		b.ride = time.AfterFunc(rideWait, b.sendRiders)
+	default:
+		b.ride.Reset(rideWait)
+	}
+	b.rideDue = true
+}
+
+func (b *Batcher) sendRiders() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.rideDue = false; len(b.riders) > 0 {
+		b.joinLocked(b.ridersKey, nil, true)
+	}
+}
+
+func (b *Batcher) joinLocked(key string, commands []redis.Cmder, start bool) *batch {
+	riders := b.riders
+	b.riders = nil
 	if b.failedKey != "" {
 		if time.Now().After(b.probeAt) {
-			b.probeAt = time.Now().Add(b.timeout + probeEvery)
+			b.probeAt = time.Now().Add(b.client.limit + probeEvery)
 			go b.probe(b.failedKey)
 		}
 		return nil
 	}
-	if b.next == nil {
-		next := &batch{key: key, done: make(chan struct{})}
-		next.expiry = time.AfterFunc(b.timeout, func() { b.finish(next, ErrTimeout) })
-		b.next = next
+	next := b.next
+	if next == nil {
+		next = &batch{key: key, done: make(chan struct{})}
+		next.ctx, next.cancel = context.WithCancel(context.Background())
+		next.expiry = time.AfterFunc(b.client.limit, func() { b.finish(next, ErrTimeout) })
+		if b.next = next; start {
+			b.startLocked()
+		}
 	}
-	if len(b.next.commands) >= maxBatch {
+	if len(next.commands) >= maxBatch {
 		return nil
 	}
-	b.next.commands = append(b.next.commands, commands...)
-	if b.senders < maxSenders && len(b.next.commands) == len(commands) {
+	next.commands = append(append(next.commands, riders...), commands...)
+	return next
+}
+
+func (b *Batcher) startLocked() {
+	if b.next != nil && b.senders < maxSenders {
 		b.senders++
 		go b.run()
 	}
-	return b.next
 }
 
 func (b *Batcher) run() {
-	for taken := b.take(); taken != nil; taken = b.take() {
-		pipeline := b.client.Pipeline()
-		ctx, cancel := context.WithTimeout(context.Background(), b.timeout)
-		_ = pipeline.BatchProcess(ctx, taken.commands...) // only queues
-		_, _ = pipeline.Exec(ctx)                         // each command has its own error
-		cancel()
-		if !b.finish(taken, taken.unanswered()) {
+	for {
+		b.mu.Lock()
+		taken := b.takeLocked()
+		if taken == nil {
+			b.senders--
+		}
+		b.mu.Unlock()
+		if taken == nil || !b.send(taken) {
 			return
 		}
 	}
 }
 
-func (b *Batcher) take() *batch {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (b *Batcher) takeLocked() *batch {
 	taken := b.next
-	if taken == nil {
-		b.senders--
-		return nil
+	if taken != nil {
+		b.next, taken.sent = nil, true
 	}
-	b.next, taken.sent = nil, true
 	return taken
+}
+
+// send reports whether its caller still counts as a sender.
+func (b *Batcher) send(taken *batch) bool {
+	pipeline := b.client.Pipeline()
+	_ = pipeline.BatchProcess(taken.ctx, taken.commands...) // only queues
+	_, _ = pipeline.Exec(taken.ctx)                         // each command has its own error
+	return b.finish(taken, taken.unanswered())
 }
 
 // unanswered finds a command that Redis did not answer. An error reply, such as
@@ -153,6 +215,7 @@ func (b *Batcher) finish(ended *batch, err error) (first bool) {
 		b.failedKey = ended.key
 	}
 	b.mu.Unlock()
+	ended.cancel()
 	close(ended.done)
 	if err != nil {
 		b.failed(err)
@@ -161,8 +224,8 @@ func (b *Batcher) finish(ended *batch, err error) (first bool) {
 }
 
 func (b *Batcher) probe(key string) {
-	_, err := Within(context.Background(), b.timeout, func(ctx context.Context) (int64, error) {
-		return b.client.Exists(ctx, key).Result()
+	_, err := Call(context.Background(), b.client, func(ctx context.Context, client redis.UniversalClient) (int64, error) {
+		return client.Exists(ctx, key).Result()
 	})
 	if err == nil {
 		b.mu.Lock()

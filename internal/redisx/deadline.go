@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // ErrTimeout reports a call that Redis did not answer in time.
@@ -33,4 +35,35 @@ func Within[T any](ctx context.Context, limit time.Duration, call func(context.C
 		var none T
 		return none, context.Cause(ctx)
 	}
+}
+
+// A Client is the user's client under a limit of ours, for calls that are frequent
+// enough for the goroutine of [Within] to matter.
+type Client struct {
+	redis.UniversalClient
+	limit time.Duration
+	// direct is set if its sockets have the limit too, so a call may block its caller.
+	direct bool
+}
+
+// Limit returns client under limit. Only a single server's client can be given
+// timeouts of its own; the copy shares the pool and the hooks.
+func Limit(client redis.UniversalClient, limit time.Duration) Client {
+	if single, ok := client.(*redis.Client); ok {
+		return Client{single.WithTimeout(limit), limit, true}
+	}
+	return Client{client, limit, false}
+}
+
+// Direct reports whether [Call] runs on its caller's goroutine.
+func (c Client) Direct() bool { return c.direct }
+
+// Call is [Within] the client's limit, except that it may outlast ctx by that much.
+func Call[T any](ctx context.Context, c Client, call func(context.Context, redis.UniversalClient) (T, error)) (T, error) {
+	if !c.direct {
+		return Within(ctx, c.limit, func(ctx context.Context) (T, error) { return call(ctx, c.UniversalClient) })
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.limit) // ends the wait for a connection, and the retries
+	defer cancel()
+	return call(ctx, c.UniversalClient)
 }

@@ -52,19 +52,17 @@ func (b *Batcher) TryLock(name string, then ...redis.Cmder) (*Lock, error) {
 	return l, nil
 }
 
-// Unlock releases the lock in the background, right after the commands in first.
+// Unlock releases the lock within a moment, right after the commands in first.
 // It never releases a lock that has passed to another holder.
 func (l *Lock) Unlock(first ...redis.Cmder) {
-	go func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.extend == nil {
-			return
-		}
-		l.extend.Stop()
-		l.extend, l.conn.companions = nil, first
-		_, _ = l.mutex.Unlock() // otherwise it expires
-	}()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.extend == nil {
+		return
+	}
+	l.extend.Stop()
+	l.extend, l.conn.companions = nil, first
+	_, _ = l.mutex.Unlock() // otherwise it expires
 }
 
 type lockPool struct{ conn *lockConn }
@@ -95,16 +93,15 @@ func (c *lockConn) SetNX(name, token string, expiry time.Duration) (bool, error)
 	return false, err
 }
 
+// Eval releases or extends the lock. Nobody would act on a failure, so nobody waits for it.
 func (c *lockConn) Eval(script *syncredis.Script, keysAndArgs ...any) (any, error) {
 	if c.refused {
 		return int64(0), nil // redsync releases after each failed try, which would cost a round trip
 	}
 	eval := redis.NewCmd(context.Background(), append([]any{"eval", script.Src, script.KeyCount}, keysAndArgs...)...)
 	name, _ := keysAndArgs[0].(string)
-	if err := c.batcher.Do(context.Background(), name, append(c.companions, eval)...); err != nil {
-		return nil, err
-	}
-	return eval.Result()
+	c.batcher.SendSoon(name, append(c.companions, eval)...)
+	return int64(1), nil
 }
 
 func (c *lockConn) Close() error { return nil }

@@ -76,8 +76,8 @@ func AppendValue(out []byte, value driver.Value) ([]byte, bool) {
 }
 
 func appendTime(out []byte, t time.Time) ([]byte, bool) {
-	out = binary.AppendVarint(append(out, byte(Time)), t.Unix())
-	out = binary.AppendUvarint(out, uint64(t.Nanosecond()))
+	out = binary.LittleEndian.AppendUint64(append(out, byte(Time)), uint64(t.Unix()))
+	out = binary.LittleEndian.AppendUint32(out, uint32(t.Nanosecond()))
 	switch t.Location() {
 	case time.UTC:
 		return append(out, zoneUTC), true
@@ -141,9 +141,11 @@ func (r *Reader) Int() int64 {
 
 // Float reads a Float.
 func (r *Reader) Float() float64 {
-	var bits [8]byte
-	copy(bits[:], r.take(8))
-	return math.Float64frombits(binary.LittleEndian.Uint64(bits[:]))
+	bits := []byte(r.take(8))
+	if len(bits) < 8 {
+		return 0
+	}
+	return math.Float64frombits(binary.LittleEndian.Uint64(bits))
 }
 
 // Text reads a String or Bytes. The result shares the set's memory.
@@ -151,8 +153,14 @@ func (r *Reader) Text() string { return r.take(r.uvarint()) }
 
 // Time reads a Time.
 func (r *Reader) Time() time.Time {
-	t := time.Unix(r.Int(), int64(r.uvarint()))
-	switch byte(r.Kind()) {
+	const size = 8 + 4 + 1
+	if len(r.rest) < size {
+		r.rest, r.broken = "", true
+		return time.Time{}
+	}
+	fixed := []byte(r.take(size)) // read in place, not copied
+	t := time.Unix(int64(binary.LittleEndian.Uint64(fixed)), int64(binary.LittleEndian.Uint32(fixed[8:])))
+	switch fixed[12] {
 	case zoneUTC:
 		return t.UTC()
 	case zoneLocal:

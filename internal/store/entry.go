@@ -95,6 +95,9 @@ func (e *Entry) Judge(valid bool, now consistency.Time, l *Lifetime) State {
 	return Dead
 }
 
+// Took is how long the entry's load took.
+func (e *Entry) Took() time.Duration { return e.took }
+
 // Span is when the entry was loaded and when it expires, and whether that is by a deadline.
 func (e *Entry) Span(l *Lifetime) (loadedAt, expiry consistency.Time, byDeadline bool) {
 	expiry, byDeadline = e.expiry(l)

@@ -52,12 +52,22 @@ type Result struct {
 // A Loader runs a query.
 type Loader func(context.Context) (Result, error)
 
+// An Outlook is what a caller expects of Redis, which decides how much is worth asking it.
+type Outlook uint8
+
+// The outlooks.
+const (
+	MayHit   Outlook = iota // look, and take the mutex only after a miss
+	MayMiss                 // take the mutex and look, in one round trip
+	WillMiss                // just load
+)
+
 // A Request asks for the entry of a slot.
 type Request struct {
 	Slot
-	Load       Loader
-	ExpectMiss bool // skip the round trip that only looks
-	Impatient  bool // fail with ErrBusy rather than load after a long wait
+	Load      Loader
+	Outlook   Outlook
+	Impatient bool // fail with ErrBusy rather than load after a long wait
 	// Split, if set, stores the parts of a loaded result, which is itself only shared
 	// with the callers of this process that wait for it.
 	Split func(Mark, *rowset.Set)
@@ -179,10 +189,10 @@ func (s *Store) obtain(ctx context.Context, r *Request, giveUp time.Time) (Resul
 		turn := entry.Turn(s.config.Now(), &r.Lifetime)
 		return Result{turn: turn}, turn > 0
 	}
-	if s.config.Redis == nil || r.Split != nil {
+	if s.config.Redis == nil || r.Split != nil || r.Outlook == WillMiss {
 		return s.rebuild(ctx, r, &vault, nil)
 	}
-	if !r.ExpectMiss {
+	if r.Outlook == MayHit {
 		get := newGet(&vault)
 		if s.config.Redis.Do(ctx, vault.Name, get) != nil {
 			return s.rebuild(ctx, r, &vault, nil)
@@ -236,7 +246,7 @@ func (s *Store) rebuild(ctx context.Context, r *Request, vault *redisx.Vault, lo
 		if lock != nil {
 			lock.Unlock(set...)
 		} else if set != nil {
-			s.config.Redis.Send(vault.Name, set...)
+			s.config.Redis.SendSoon(vault.Name, set...)
 		}
 	}()
 	var mark Mark
@@ -264,7 +274,7 @@ func (s *Store) Refresh(ctx context.Context, old *Entry, request func() *Request
 		return
 	}
 	r := request()
-	r.ExpectMiss, r.Impatient, r.refresh = true, true, true
+	r.Outlook, r.Impatient, r.refresh = MayMiss, true, true
 	r.Lifetime.NotBefore = old.loadedAt + 1
 
 	s.mu.Lock()

@@ -7,6 +7,7 @@ package store
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,12 +43,16 @@ type Store struct {
 	flights map[flightKey]*flight
 }
 
+// InPlace runs otter's housekeeping on its caller, for less than a goroutine costs to wake.
+func InPlace(work func()) { work() }
+
 // New returns an empty store.
 func New(config Config) *Store {
 	s := &Store{config: config, loads: make(chan struct{}, config.MaxLoads), flights: map[flightKey]*flight{}}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	if config.MemoryBytes > 0 {
 		s.memory = otter.Must(&otter.Options[Key, *Entry]{
+			Executor:         InPlace,
 			MaximumWeight:    uint64(config.MemoryBytes),
 			Weigher:          func(_ Key, e *Entry) uint32 { return e.weight() },
 			ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[Key, *Entry]) time.Duration { return e.Value.keep }),
@@ -83,6 +88,11 @@ type Slot struct {
 func (s *Store) Memory(key *Key) *Entry {
 	if s.memory == nil {
 		return nil
+	}
+	// A sample of the reads tells the eviction policy what is popular, at a fraction of the cost.
+	if rand.Uint32()%8 != 0 {
+		found, _ := s.memory.GetEntryQuietly(*key)
+		return found.Value
 	}
 	entry, _ := s.memory.GetIfPresent(*key)
 	return entry

@@ -31,6 +31,7 @@ type Options struct {
 // A Catalog is an immutable snapshot of the definitions in one database.
 type Catalog struct {
 	Fingerprint string
+	temporary   string // the temporary relations, which Fingerprint leaves out
 
 	searchPath    []string
 	tables        []*Table

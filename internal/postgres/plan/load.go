@@ -9,9 +9,9 @@ import (
 
 // A snapshot is the catalog's rows, as of one moment.
 type snapshot struct {
-	fingerprint string
-	oldStrings  bool
-	transcodes  bool // the client's bytes for a text are not the server's
+	fingerprint, temporary string
+	oldStrings             bool
+	transcodes             bool // the client's bytes for a text are not the server's
 
 	relations     []relationRow
 	columns       []columnRow
@@ -33,7 +33,20 @@ func Load(ctx context.Context, db *sql.DB, options Options) (*Catalog, error) {
 	if err := rows.read(ctx, db); err != nil {
 		return nil, fmt.Errorf("reading the catalog: %w", err)
 	}
-	return build(&rows, options), nil
+	c := build(&rows, options)
+	c.temporary = rows.temporary
+	return c, nil
+}
+
+// Current reports whether Load is known to find what it found for c, at a fraction of its cost.
+func (c *Catalog) Current(ctx context.Context, db *sql.DB) bool {
+	var rows snapshot
+	tx, err := rows.begin(ctx, db)
+	if err != nil {
+		return false
+	}
+	_ = tx.Rollback() // it wrote nothing
+	return rows.fingerprint == c.Fingerprint && rows.temporary == c.temporary
 }
 
 // Fingerprint returns a text that changes with any definition or privilege that
@@ -64,7 +77,7 @@ func (s *snapshot) begin(ctx context.Context, db *sql.DB) (*sql.Tx, error) {
 		return nil, err
 	}
 	if err = tx.QueryRowContext(ctx, prepareQuery).Scan(&s.oldStrings, &s.transcodes, new(string)); err == nil {
-		err = tx.QueryRowContext(ctx, fingerprintQuery).Scan(&s.fingerprint)
+		err = tx.QueryRowContext(ctx, fingerprintQuery).Scan(&s.fingerprint, &s.temporary)
 	}
 	if err != nil {
 		_ = tx.Rollback()

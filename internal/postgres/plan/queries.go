@@ -184,7 +184,9 @@ WITH rel AS MATERIALIZED (
 ), schemas AS (
 	SELECT oid, nspname, nspowner, nspacl FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'
 )
-SELECT sum(hashtextextended(item COLLATE "C", 0))::text FROM (
+SELECT sum(hashtextextended(item COLLATE "C", 0))::text,
+	ARRAY(SELECT (oid, xmin) FROM pg_class WHERE relpersistence = 't' ORDER BY oid)::text
+FROM (
 	SELECT rel::text FROM rel
 	UNION ALL SELECT schemas::text FROM schemas
 	UNION ALL SELECT (attrelid, attnum, attname, atttypid, atttypmod, attcollation, attgenerated, attacl)::text
