@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -37,7 +38,11 @@ type lab struct {
 
 func newLab(b *testing.B) *lab {
 	server := testenv.StartPostgres(b, "fsync=on", "full_page_writes=on", "wal_level=replica")
-	cache := testenv.StartRedis(b, "--save", "")
+	args := []string{"--save", ""}
+	if module := os.Getenv("CACHEPLUGIN_REDIS_MODULE"); module != "" {
+		args = append(args, "--loadmodule", module)
+	}
+	cache := testenv.StartRedis(b, args...)
 	return &lab{b: b, postgres: server, redis: cache, postgresAddr: server.Addr, redisAddr: cache.Addr}
 }
 

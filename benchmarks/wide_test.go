@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin"
@@ -105,9 +106,14 @@ func BenchmarkDistant(b *testing.B) {
 	l := newLab(b)
 	toPostgres, toRedis := testenv.NewProxy(b, l.postgresAddr), testenv.NewProxy(b, l.redisAddr)
 	l.postgresAddr, l.redisAddr = toPostgres.Addr, toRedis.Addr
-	toPostgres.Delay(250 * time.Microsecond)
-	toRedis.Delay(250 * time.Microsecond)
 	plain, aside, ours := l.plain(), l.aside(), l.ours(cacheplugin.Config{})
+	for _, s := range []*side{aside, ours} {
+		s.open(b)
+		require.NoError(b, errors.Join(readAll(newCaller(s, 0)), readAll(newCaller(s, 1))))
+	}
+	// The proxies' own work makes up the rest of 0.5 ms.
+	toPostgres.Delay(100 * time.Microsecond)
+	toRedis.Delay(100 * time.Microsecond)
 	(&race{name: "round trip", work: func(c *caller) error { return c.client.Ping(b.Context()).Err() }, ours: plain}).run(b)
 	for _, r := range []race{
 		{name: "point hit", work: func(c *caller) error { return c.point(c.few()) }, rivals: []rival{{aside, 8}}},

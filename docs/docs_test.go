@@ -52,6 +52,7 @@ func TestGoCodeIsCopiedFromCodeThatCompiles(t *testing.T) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	for name, text := range filesEndingIn(t, ".md") {
+		text = regexp.MustCompile("(?s)```.*?```|`[^`]*`").ReplaceAllString(text, "")
 		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
 			_, err := fs.Stat(project, path.Join(path.Dir(name), link[1]))
 			assert.NoError(t, err, name)

@@ -15,8 +15,8 @@ import (
 )
 
 // samplesPerSecond loads check their session. Past that rate, some are enough:
-// a difference that shows at all shows within milliseconds.
-const samplesPerSecond = 100
+// a difference that shows at all shows within moments.
+const samplesPerSecond = 20
 
 // sessions watches the assumption behind an unscoped key: that every connection
 // of the pool has the same role and settings.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 // A Proxy forwards TCP connections on loopback, and injects the faults of a
@@ -188,7 +189,10 @@ func (p *Proxy) forward(l *link, from, to *net.TCPConn, inspectLocked func(*link
 
 // awaitDelivery reports whether the link is still up once a packet may pass.
 func (p *Proxy) awaitDelivery(ctx context.Context, due time.Time) bool {
-	if wait := time.Until(due); wait > 0 {
+	if wait := time.Until(due); wait > 0 && wait < time.Millisecond { // Go's timers would take a whole one
+		timeout := unix.NsecToTimeval(int64(wait))
+		_, _ = unix.Select(0, nil, nil, nil, &timeout)
+	} else if wait > 0 {
 		select {
 		case <-time.After(wait):
 		case <-ctx.Done():
