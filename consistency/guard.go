@@ -39,7 +39,7 @@ type Guard struct {
 
 // Protect returns once changes may be committed. They were worked out from a
 // catalog read after basis; if that is out of date, they are widened to
-// everything. The caller must end the guard with Release or ReleaseWhen.
+// everything. The caller must end the guard with Release.
 func (n *Node) Protect(ctx context.Context, changes *Changes, basis Stamp) (*Guard, error) {
 	return n.ProtectCommit(ctx, changes, basis, nil)
 }
@@ -244,16 +244,4 @@ func (g *Guard) Release() {
 		}
 	}
 	g.drop()
-}
-
-// ReleaseWhen keeps the guard up, in the background, until ended reports that
-// the transaction has ended. If the node is closed first, the guard expires.
-func (g *Guard) ReleaseWhen(ended <-chan struct{}) {
-	go func() {
-		select {
-		case <-ended:
-			g.Release()
-		case <-g.node.lifetime.Done():
-		}
-	}()
 }

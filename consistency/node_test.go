@@ -127,10 +127,9 @@ func TestChangesFromAnOldCatalogAreWidened(t *testing.T) {
 func TestACommitInFlightRenewsItsFence(t *testing.T) {
 	f := newFleet(t)
 	reader, writer := f.join(), f.join()
-	ended := make(chan struct{})
-	writer.protect().ReleaseWhen(ended)
+	guard := writer.protect()
 	reader.neverCaches()
-	close(ended)
+	guard.Release()
 	reader.serving()
 }
 

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"math"
 	"strconv"
 	"time"
 
@@ -17,11 +16,7 @@ import (
 // ErrBusy reports that an impatient caller ran out of its wait for another's load.
 var ErrBusy = errors.New("cacheplugin: another caller is still loading this result")
 
-const (
-	pollEvery    = 5 * time.Millisecond
-	refreshLimit = time.Minute
-	refreshPause = 100 * time.Millisecond // after one that failed
-)
+const pollEvery = 5 * time.Millisecond
 
 // An Origin is where a result came from.
 type Origin uint8
@@ -264,34 +259,6 @@ func (s *Store) rebuild(ctx context.Context, r *Request, vault *redisx.Vault, lo
 		set = s.fill(&r.Slot, vault, result.Entry)
 	}
 	return result, nil
-}
-
-// Refresh replaces an entry in the background, unless that is under way. Callers
-// go on hitting meanwhile, and the mutex leaves the load to one process.
-func (s *Store) Refresh(ctx context.Context, old *Entry, request func() *Request) {
-	at := old.refreshAt.Load()
-	if int64(s.config.Now()) < at || !old.refreshAt.CompareAndSwap(at, math.MaxInt64) {
-		return
-	}
-	r := request()
-	r.Outlook, r.Impatient, r.refresh = MayMiss, true, true
-	r.Lifetime.NotBefore = old.loadedAt + 1
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.lifetime.Err() != nil || s.flights[r.flightKey()] != nil {
-		old.refreshAt.Store(int64(s.config.Now() + refreshPause))
-		return
-	}
-	s.refreshing.Go(func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), refreshLimit)
-		defer cancel()
-		defer context.AfterFunc(s.lifetime, cancel)()
-		if result, err := s.Fetch(ctx, r); err == nil && result.Rest != nil {
-			_ = result.Rest.Close() // the next caller to load will see the error
-		}
-		old.refreshAt.Store(int64(s.config.Now() + refreshPause))
-	})
 }
 
 // Defer holds a caller until it is an expired entry's turn to be reloaded.
