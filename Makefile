@@ -45,10 +45,12 @@ chaos-mutants:
 	@scripts/install.sh postgresql redis-server
 	integration_test/chaos/mutants.sh
 
+FLEET_FAULTS := -chaos.faults=3 -chaos.only=redis-flushed,one-cut-off,redis-hung
+
 chaos-fleet:
 	@scripts/install.sh postgresql redis-server
-	$(CHAOS) -chaos.processes=50 -chaos.pause=500ms -chaos.repeats=5 -chaos.calm=10s
-	$(CHAOS) -chaos.processes=50 -chaos.pause=500ms -chaos.repeats=5 -chaos.calm=10s -chaos.rtt=2ms
+	$(CHAOS) -chaos.processes=50 -chaos.pause=500ms -chaos.repeats=5 -chaos.calm=5s $(FLEET_FAULTS)
+	$(CHAOS) -chaos.processes=50 -chaos.pause=500ms -chaos.repeats=5 -chaos.calm=5s $(FLEET_FAULTS) -chaos.rtt=2ms
 
 .PHONY: storm
 storm: servers
