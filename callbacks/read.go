@@ -9,6 +9,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
 	"github.com/cacheplugin/cacheplugin/internal/postgres/plan"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
@@ -127,10 +128,19 @@ func (t *rowTap) QueryRowContext(ctx context.Context, query string, args ...any)
 	switch {
 	case err != nil:
 		return t.adapter.replayRow(nil, err)
-	case conn != nil:
+	case conn == nil:
+		return t.adapter.replayRow(result.Rows.Replay(result.Rest), nil)
+	}
+	if _, prepared := unwrap(conn); !prepared {
 		return conn.QueryRowContext(ctx, query, args...)
 	}
-	return t.adapter.replayRow(result.Rows.Replay(result.Rest), nil)
+	// Where preparing fails, as in a failed transaction, GORM returns a Row that panics.
+	// A statement that has only ever hit is not prepared yet, though it would have been.
+	rows, err := conn.QueryContext(ctx, query, args...)
+	if err != nil {
+		return t.adapter.replayRow(nil, err)
+	}
+	return t.adapter.replayRow(rowset.Live(rows), nil)
 }
 
 // Explain says what would become of the statement that a dry run has built.

@@ -224,3 +224,18 @@ func TestPoolOfOneConnection(t *testing.T) {
 		}
 	})
 }
+
+func TestRowThatHasOnlyHitFailsInAFailedTransactionAsItWould(t *testing.T) {
+	t.Parallel()
+	w := newShop(t)
+	prepared := func(s *setup) { s.gorm.PrepareStmt = true }
+	name := func(db *gorm.DB, name *string) *gorm.DB {
+		return &gorm.DB{Error: db.Raw("SELECT name FROM users WHERE id = 1").Row().Scan(name)}
+	}
+	a := w.start(prepared)
+	inBothTiers(w.start(prepared), a, name)
+	tx := a.Begin()
+	defer tx.Rollback()
+	require.Error(t, tx.Exec("SELECT 1 / 0").Error)
+	require.Contains(t, ask(tx, name).Error, "current transaction is aborted")
+}

@@ -40,6 +40,17 @@ func (c call) perform(op operation) {
 	op.run(&c)
 }
 
+var errRowFailed = errors.New("the statement of a prepared Row failed")
+
+// scanRow hides why a prepared statement failed: if that was in preparing it, plain
+// GORM has lost the error, and returns a Row that panics.
+func (c *call) scanRow(row *sql.Row, dest ...any) error {
+	if c.db.PrepareStmt && (*row == sql.Row{} || row.Err() != nil) {
+		return errRowFailed
+	}
+	return row.Scan(dest...)
+}
+
 func (c call) on(db *gorm.DB) *call {
 	c.db = db
 	return &c

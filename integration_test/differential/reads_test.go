@@ -147,7 +147,7 @@ func (k keys[K]) reads() menu {
 		},
 		"row": func(c *call) {
 			var name, email string
-			c.note(k.owners(c).Select("name", "email").Order("id").Row().Scan(&name, &email), &name, &email)
+			c.note(c.scanRow(k.owners(c).Select("name", "email").Order("id").Row(), &name, &email), &name, &email)
 		},
 		"rows": func(c *call) { c.rows(pick(c.Rand, k.owners(c), k.items(c)).Order("id").Rows()) },
 		"batches": func(c *call) {

@@ -112,7 +112,7 @@ func (k keys[K]) writes() menu {
 			text := pick(c.Rand, writesByNumber...)
 			if c.oneIn(4) {
 				var first any
-				c.note(c.db.Raw(text, c.labelID()).Row().Scan(&first), &first)
+				c.note(c.scanRow(c.db.Raw(text, c.labelID()).Row(), &first), &first)
 			} else {
 				c.raw(text, c.labelID())
 			}
