@@ -61,8 +61,9 @@ type Progress struct {
 	Done    bool
 }
 
-// validateTimeout is all that a Redis that is down may delay a program's start.
-const validateTimeout = 200 * time.Millisecond
+// validateTimeout is all that a Redis that is down may delay a program's start. It
+// allows for a first connection on a busy machine, or a missing module would go unreported.
+const validateTimeout = 3 * time.Second
 
 // Validate reports the first field that cannot work. A Redis that does not answer is no error.
 func (c Config) Validate(ctx context.Context, client redis.UniversalClient) error {
