@@ -133,6 +133,25 @@ func TestCloseWaitsForACommitInFlight(t *testing.T) {
 	require.Zero(t, warm(b, byID[User](1)).ID)
 }
 
+func TestCloseWaitsForAWriteThatCameAfterIt(t *testing.T) {
+	t.Parallel()
+	w := newShop(t)
+	a := w.start()
+	require.NoError(t, a.cache.Close(t.Context()))
+	open := a.Begin()
+	require.NoError(t, open.Delete(&User{ID: 1}).Error)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, a.cache.Close(ended), context.Canceled)
+
+	// The end of the database is the end of its transactions, though nobody can ask it.
+	newWorld(t).exec("DROP DATABASE " + databaseName(t, w.dsn) + " WITH (FORCE)")
+	limited, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	require.NoError(t, a.cache.Close(limited))
+	require.Error(t, open.Commit().Error)
+}
+
 func TestMigratingAfterUseCountsCatalogReadsAsSystemTables(t *testing.T) {
 	t.Parallel()
 	type Note struct{ ID int64 }

@@ -13,6 +13,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/postgres"
 	"github.com/cacheplugin/cacheplugin/internal/redisx"
 	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // ErrClosed reports a call that needs a cache which has been closed.
@@ -34,6 +35,7 @@ type Engine struct {
 
 	// The member that reads use, until Close.
 	*member
+	members  sync.Map // every *member that has not shut down, those of writes after Close too
 	catalog  atomic.Pointer[catalog]
 	observer atomic.Pointer[Observer]
 	closed   atomic.Bool
@@ -96,12 +98,14 @@ func (e *Engine) Close(ctx context.Context) error {
 		e.store.Close()
 		e.leave()
 	})
-	select {
-	case <-e.left:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	for m := range e.members.Range {
+		select {
+		case <-m.(*member).left:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
+	return nil
 }
 
 // Go runs work in the background until Close, which ends its context and waits for it.
@@ -128,9 +132,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 		if e.closed.Load() {
 			return ErrClosed
 		}
-		select {
-		case <-time.After(5 * time.Millisecond):
-		case <-ctx.Done():
+		if wait.Sleep(ctx, 5*time.Millisecond) != nil {
 			return fmt.Errorf("cacheplugin: not ready: %s: %w", waitingFor, ctx.Err())
 		}
 	}

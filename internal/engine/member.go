@@ -37,6 +37,7 @@ func (e *Engine) join(ctx context.Context) (_ *member, err error) {
 		if e.connector != nil {
 			_ = m.control.Close() // nothing is left to lose
 		}
+		e.members.Delete(m)
 		close(m.left)
 	}
 	m.users.Store(1)
@@ -53,15 +54,19 @@ func (e *Engine) join(ctx context.Context) (_ *member, err error) {
 		m.shutDown()
 		return nil, fmt.Errorf("the epoch table: %w", err)
 	}
+	e.members.Store(m, nil)
 	return m, nil
 }
 
 // enter returns a member for one commit, which must leave it. Other processes go
-// on serving after this one's Close, so a late write gets a member of its own.
+// on serving after this one's Close, so a late write joins the protocol anew.
 func (e *Engine) enter(ctx context.Context) (*member, error) {
-	for users := e.users.Load(); users > 0; users = e.users.Load() {
-		if e.users.CompareAndSwap(users, users+1) {
-			return e.member, nil
+	if e.retain() {
+		return e.member, nil
+	}
+	for late := range e.members.Range {
+		if m := late.(*member); m.retain() {
+			return m, nil
 		}
 	}
 	m, err := e.join(ctx)
@@ -69,6 +74,16 @@ func (e *Engine) enter(ctx context.Context) (*member, error) {
 		return nil, fmt.Errorf("%w: %w", consistency.ErrUnprotected, err)
 	}
 	return m, nil
+}
+
+// retain adds a user, unless the last one has left.
+func (m *member) retain() bool {
+	for users := m.users.Load(); users > 0; users = m.users.Load() {
+		if m.users.CompareAndSwap(users, users+1) {
+			return true
+		}
+	}
+	return false
 }
 
 func (m *member) leave() {

@@ -17,6 +17,7 @@ const (
 	insufficientPrivilege = "42501"
 	readOnlyTransaction   = "25006"
 	serializationFailure  = "40001"
+	undefinedDatabase     = "3D000"
 	undefinedSchema       = "3F000"
 	undefinedTable        = "42P01"
 	uniqueViolation       = "23505"

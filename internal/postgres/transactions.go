@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // An XID is a transaction's id. Zero is no transaction.
@@ -63,7 +65,12 @@ func (t *Transactions) AllEnded() <-chan struct{} {
 			  AND ($1::text = '' OR l.virtualxid = ANY (string_to_array($1::text, ' ')))`
 		var left string
 		t.poll(func(ctx context.Context) bool {
-			done := t.db.QueryRowContext(ctx, running, left).Scan(&left) == nil && left == ""
+			still, err := t.stillRunning(ctx, running, left)
+			if err != nil {
+				return false
+			}
+			left = still
+			done := left == ""
 			if done {
 				close(ended)
 			}
@@ -89,8 +96,8 @@ func (t *Transactions) watch() {
 		const running = `/* cacheplugin */ SELECT ' ' || coalesce(string_agg(x, ' '), '') || ' '
 			FROM unnest(string_to_array($1::text, ' ')) x WHERE (x::numeric % 4294967296)::text IN
 			  (SELECT transactionid::text FROM pg_catalog.pg_locks WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock')`
-		var left string
-		if t.db.QueryRowContext(ctx, running, strings.Join(list, " ")).Scan(&left) != nil {
+		left, err := t.stillRunning(ctx, running, strings.Join(list, " "))
+		if err != nil {
 			return false
 		}
 		t.mu.Lock()
@@ -105,14 +112,17 @@ func (t *Transactions) watch() {
 	})
 }
 
+// stillRunning asks which of a list of transactions are left. None outlives its database.
+func (t *Transactions) stillRunning(ctx context.Context, query, list string) (left string, err error) {
+	if err = t.db.QueryRowContext(ctx, query, list).Scan(&left); hasCode(err, undefinedDatabase) {
+		return "", nil
+	}
+	return left, err
+}
+
 // poll calls check, less and less often, until it reports that it is done.
 func (t *Transactions) poll(check func(context.Context) bool) {
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		select {
-		case <-t.lifetime.Done():
-			return
-		case <-time.After(pause):
-		}
+	for pause := 2 * time.Millisecond; wait.Sleep(t.lifetime, pause) == nil; pause = min(2*pause, 50*time.Millisecond) {
 		ctx, cancel := context.WithTimeout(t.lifetime, 5*time.Second)
 		done := check(ctx)
 		cancel()
