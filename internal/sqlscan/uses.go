@@ -12,6 +12,7 @@ type Uses struct {
 	Casts     map[Cast]bool
 	Settings  []string    // set for the rest of the session; "" if the name is computed
 	Params    map[int]int // how often each $n occurs
+	Derives   bool        // a FROM item has columns of its own making, or renames a table's
 	Locking   bool        // FOR UPDATE and its kin
 	Into      bool        // SELECT INTO
 	Unstable  string      // a keyword or constant whose value can change without a write
@@ -79,6 +80,7 @@ func (u *Uses) readLevel(ts tokens, at level, outer bool) {
 		}
 		switch {
 		case t.span > 0:
+			u.Derives = u.Derives || wantItem
 			inCall := ts.at(i-1).is("extract", "substring", "trim", "overlay")
 			u.readLevel(ts.inside(i), level{inFrom: wantItem, wantItem: wantItem, inCall: inCall, inCast: ts.at(i - 1).is("cast")}, false)
 		case t.isWord():
@@ -133,12 +135,16 @@ func (u *Uses) readWord(ts tokens, i int, at *level, wantItem, outer bool) int {
 	}
 	switch {
 	case before.is("with", "recursive", ",") && t.isName() && definesCTE(ts, end):
-		u.CTEs[name.Name] = true
+		u.CTEs[name.Name], u.Derives = true, true
 	case ts.at(end).is("("):
+		u.Derives = u.Derives || wantItem
 		u.readCall(ts, i, name, end)
 	case wantItem && t.isName() && !ts.has(i, "rows", "from"):
 		alias, after := ts.alias(end)
-		u.Relations = append(u.Relations, Relation{name, alias, outer && !ts.at(after).is("(")})
+		renames := ts.at(after).is("(")
+		u.Relations, u.Derives = append(u.Relations, Relation{name, alias, outer && !renames}), u.Derives || renames
+	case wantItem && ts.has(i, "rows", "from"):
+		u.Derives = true
 	case systemColumns[name.Name]:
 		u.Physical = name.Name
 	case before.is("."):

@@ -74,6 +74,7 @@ func (s *survey) uses(u *sqlscan.Uses, at place) {
 		s.routines(s.catalog.operators[symbol], at)
 	}
 	for cast := range u.Casts {
+		cast.Computed = cast.Computed || cast.Column != "" && u.Derives // its name proves nothing of its type
 		s.cast(cast, at)
 	}
 }
