@@ -1,32 +1,20 @@
 package cacheplugin_test
 
 import (
-	"context"
 	"fmt"
 	"log"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/bloomsync"
-)
-
-type Product struct {
-	ID         int64
-	CategoryID int64
-	Cents      int64
-}
-
-// These stand for a program's own.
-var (
-	shopDB    *gorm.DB
-	shopRedis *redis.Client
+	"github.com/cacheplugin/cacheplugin/internal/testenv"
 )
 
 func ExampleKeyRange() {
-	db, rdb := shopDB, shopRedis
+	db, rdb, stop := testenv.Shop()
+	defer stop()
 
 	err := db.Use(cacheplugin.New(cacheplugin.Config{
 		Redis: rdb,
@@ -37,10 +25,13 @@ func ExampleKeyRange() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	fmt.Println(db.First(&Product{}, -1).Error, cacheplugin.From(db).Stats().Rejections)
+	// Output: record not found 1
 }
 
 func ExampleRegister() {
-	db, ctx := shopDB, context.Background()
+	db, stop := cachedShop()
+	defer stop()
 
 	cheapest, err := cacheplugin.Register(db, "cheapest", func(db *gorm.DB, category int64) ([]Product, error) {
 		var found []Product
@@ -55,24 +46,29 @@ func ExampleRegister() {
 	}
 	products, fellBack, err := cheapest.GetOr(ctx, 2, []Product{})
 	fmt.Println(products, fellBack, err)
+	// Output: [{3 2 200} {2 2 250}] false <nil>
 }
 
 func ExamplePlugin_Warm() {
-	db, ctx := shopDB, context.Background()
+	db, stop := cachedShop()
+	defer stop()
 
 	err := cacheplugin.From(db).Warm(ctx, &Product{}, cacheplugin.WarmOptions{
-		Progress: func(done, total int) { log.Printf("warmed %d of %d", done, total) },
+		Progress: func(done, total int) { fmt.Printf("warmed %d of %d\n", done, total) },
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
+	// Output: warmed 3 of 3
 }
 
 func ExampleExpireAt() {
-	db := shopDB
+	db, stop := cachedShop()
+	defer stop()
 
 	midnight := time.Now().UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)
 	var product Product
 	err := db.Clauses(cacheplugin.ExpireAt(midnight, 2*time.Second)).First(&product, 1).Error
 	fmt.Println(product, err)
+	// Output: {1 1 100} <nil>
 }

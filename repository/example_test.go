@@ -4,16 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"testing"
 
-	"github.com/redis/go-redis/v9"
-	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
-	"gorm.io/gorm/logger"
 
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/internal/testenv"
 	"github.com/cacheplugin/cacheplugin/repository"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 type User struct {
 	ID      int64
@@ -22,8 +22,9 @@ type User struct {
 }
 
 func Example() {
-	db, stop := open() // has the plugin, and the users ann, bob and cat
+	db, rdb, stop := testenv.Shop() // has the users ann, bob and cat
 	defer stop()
+	check(db.Use(cacheplugin.New(cacheplugin.Config{Redis: rdb})))
 	ctx := context.Background()
 	users := must(repository.New[User, int64](db))
 
@@ -59,18 +60,6 @@ func ExampleNew() {
 	_, err := repository.New[User, string](db)
 	fmt.Println(err)
 	// Output: repository: the model repository_test.User: the type of its primary key ID is int64, not string
-}
-
-func open() (_ *gorm.DB, stop func()) {
-	ctx := context.Background()
-	servers := must(testenv.Start(ctx))
-	db := must(gorm.Open(postgres.Open(must(servers.NewDatabase(ctx))), &gorm.Config{Logger: logger.Discard}))
-	check(db.AutoMigrate(&User{}))
-	check(db.Create([]User{{Name: "ann"}, {Name: "bob"}, {Name: "cat"}}).Error)
-	rdb := redis.NewClient(&redis.Options{Addr: servers.RedisAddr})
-	cache := cacheplugin.New(cacheplugin.Config{Redis: rdb})
-	check(db.Use(cache))
-	return db, func() { check(errors.Join(cache.Close(ctx), must(db.DB()).Close(), rdb.Close(), servers.Close())) }
 }
 
 func must[T any](value T, err error) T {

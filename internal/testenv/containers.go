@@ -35,7 +35,7 @@ func (c containers) startPostgres(ctx context.Context, s *Servers) (string, erro
 		script: `initdb --pgdata=/tmp/data ` + strings.Join(initdbArgs, " ") + ` &&
 			echo 'host all all all trust' >/tmp/data/pg_hba.conf &&
 			postgres -D /tmp/data -h '*' -k '' "$@"`,
-		args: settingFlags(s.settings),
+		args: settingFlags(testSettings),
 		ping: func(ctx context.Context, addr string) error { return pingPostgres(ctx, superuserDSN(addr)) },
 	})
 }

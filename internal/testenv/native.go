@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -16,8 +15,7 @@ import (
 )
 
 var (
-	baseSettings = []string{"wal_level=logical", "max_connections=400"}
-	testSettings = append(slices.Clip(baseSettings), "fsync=off", "full_page_writes=off")
+	testSettings = []string{"wal_level=logical", "max_connections=400", "fsync=off", "full_page_writes=off"}
 
 	// The locale is fixed so that text sorts the same on every machine.
 	initdbArgs = []string{"--username=postgres", "--encoding=UTF8", "--no-locale", "--no-sync"}
@@ -35,7 +33,7 @@ func (native) startPostgres(ctx context.Context, s *Servers) (string, error) {
 	if err := initdb(ctx, d); err != nil {
 		return "", err
 	}
-	return d.addr(), launchPostgres(ctx, d, s.settings)
+	return d.addr(), launchPostgres(ctx, d, testSettings)
 }
 
 func (native) startRedis(ctx context.Context, s *Servers) (string, error) {

@@ -33,20 +33,9 @@ type Servers struct {
 	RedisAddr string
 
 	adminDSN string
-	settings []string // PostgreSQL's, as name=value
 
 	mu       sync.Mutex
 	cleanups []func() error
-}
-
-// An Option adjusts the servers that [Start] starts. It has no effect on a
-// server that the environment names.
-type Option func(*Servers)
-
-// Durable keeps PostgreSQL's stock durability, so that a commit costs what it
-// does in production.
-func Durable() Option {
-	return func(s *Servers) { s.settings = baseSettings }
 }
 
 // A backend starts servers, and registers with s whatever stops them.
@@ -56,14 +45,10 @@ type backend interface {
 }
 
 // Start returns servers that accept connections. The caller must close them.
-func Start(ctx context.Context, options ...Option) (*Servers, error) {
+func Start(ctx context.Context) (*Servers, error) {
 	s := &Servers{
 		RedisAddr: os.Getenv(redisAddrVar),
 		adminDSN:  os.Getenv(postgresURLVar),
-		settings:  testSettings,
-	}
-	for _, option := range options {
-		option(s)
 	}
 	if err := s.start(ctx); err != nil {
 		return nil, fmt.Errorf("testenv: %w", errors.Join(err, s.Close()))

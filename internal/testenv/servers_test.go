@@ -14,14 +14,13 @@ import (
 func TestStartGivesServersUntilClose(t *testing.T) {
 	t.Setenv("CACHEPLUGIN_POSTGRES_URL", "")
 	t.Setenv("CACHEPLUGIN_REDIS_ADDR", "")
-	servers, err := testenv.Start(t.Context(), testenv.Durable())
+	servers, err := testenv.Start(t.Context())
 	require.NoError(t, err)
 	defer servers.Close()
 
 	dsn, err := servers.NewDatabase(t.Context())
 	require.NoError(t, err)
 	db, _ := testenv.Open(t, dsn)
-	assert.Equal(t, "on", scalar[string](t, db, "SHOW fsync"))
 	assert.Equal(t, "logical", scalar[string](t, db, "SHOW wal_level"))
 	assert.Equal(t, "on", scalar[string](t, db, "SHOW is_superuser"))
 	assert.True(t, scalar[bool](t, db, "SELECT now() AT TIME ZONE 'Asia/Tokyo' > now() AT TIME ZONE 'UTC'"))

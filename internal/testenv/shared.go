@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -60,8 +61,15 @@ func RedisAddr(t testing.TB) string {
 
 func sharedServers(t testing.TB) *Servers {
 	t.Helper()
-	require.True(t, shared.inMain, "TestMain must call testenv.Main, or nothing would stop the servers")
+	servers, err := startShared()
+	require.NoError(t, err)
+	return servers
+}
+
+func startShared() (*Servers, error) {
+	if !shared.inMain {
+		return nil, errors.New("TestMain must call testenv.Main, or nothing would stop the servers")
+	}
 	shared.once.Do(func() { shared.servers, shared.err = Start(context.Background()) })
-	require.NoError(t, shared.err)
-	return shared.servers
+	return shared.servers, shared.err
 }
