@@ -21,6 +21,7 @@ linters:
           files: ["${base-path}/consistency/**", "!$test"]
           allow:
             - github.com/cacheplugin/cacheplugin/internal/redisx
+            - github.com/cacheplugin/cacheplugin/internal/wait
           deny:
             - pkg: github.com/cacheplugin/cacheplugin
               desc: the protocol is the lowest layer
@@ -30,6 +31,7 @@ linters:
           allow:
             - github.com/cacheplugin/cacheplugin/consistency
             - github.com/cacheplugin/cacheplugin/internal/redisx
+            - github.com/cacheplugin/cacheplugin/internal/wait
           deny:
             - pkg: github.com/cacheplugin/cacheplugin
               desc: filters rest on the protocol alone

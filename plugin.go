@@ -30,6 +30,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/callbacks"
 	"github.com/cacheplugin/cacheplugin/consistency"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // ErrUnprotected is the error of a write that was rolled back because neither Redis
@@ -168,9 +169,7 @@ func (p *Plugin) active() (*installation, error) {
 // closeWith closes the plugin after its *sql.DB, which offers no hook for that.
 func (p *Plugin) closeWith(in *installation) {
 	for !callbacks.IsClosed(in.pool) {
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-in.engine.Done():
+		if wait.For(context.Background(), in.engine.Done(), 100*time.Millisecond) {
 			return
 		}
 	}

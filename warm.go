@@ -13,7 +13,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/callbacks"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // WarmOptions set up a warm-up. A zero value is the default.
@@ -112,7 +112,7 @@ func (w *tableWarming) loadPatiently(ctx context.Context, ids []any) error {
 		if err := w.load(ctx, ids); err == nil || attempt == attempts || ctx.Err() != nil {
 			return err
 		}
-		store.Defer(ctx, pause)
+		_ = wait.Sleep(ctx, pause) // the next attempt looks at ctx
 	}
 }
 

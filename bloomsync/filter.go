@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cacheplugin/cacheplugin/consistency"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // A Filter knows values that a column does not have. It is safe for concurrent use.
@@ -46,7 +47,7 @@ func Start(config Config, source Source) *Filter {
 	source.Logger = source.Logger.With("filter", source.Name)
 	ctx, stop := context.WithCancel(context.Background())
 	f := &Filter{config: config, source: source, demand: make(chan struct{}, 1), stop: stop}
-	f.noteDemand()
+	wait.Wake(f.demand)
 	f.running.Go(func() { (&keeper{Filter: f}).run(ctx) })
 	return f
 }
@@ -54,7 +55,7 @@ func Start(config Config, source Source) *Filter {
 // Absent reports, for each of values, whether no row had it when view was taken.
 // It returns nil if that is known of none. It makes one round trip at most.
 func (f *Filter) Absent(ctx context.Context, view consistency.View, values []consistency.Tag) []bool {
-	f.noteDemand()
+	wait.Wake(f.demand)
 	current := f.current.Load()
 	if len(values) == 0 || current == nil || !f.vouches(view, &current.manifest) {
 		return nil
@@ -80,7 +81,7 @@ func (f *Filter) Absent(ctx context.Context, view consistency.View, values []con
 // Ready reports whether the filter can answer for view. Like a lookup, it has the
 // filter rebuilt if that is due.
 func (f *Filter) Ready(view consistency.View) bool {
-	f.noteDemand()
+	wait.Wake(f.demand)
 	return f.serves(view, f.current.Load())
 }
 
@@ -107,13 +108,6 @@ func (f *Filter) Status() Status {
 func (f *Filter) Close() {
 	f.stop()
 	f.running.Wait()
-}
-
-func (f *Filter) noteDemand() {
-	select {
-	case f.demand <- struct{}{}:
-	default:
-	}
 }
 
 func (f *Filter) dependency(values []consistency.Tag) consistency.Dependency {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/consistency"
 	"github.com/cacheplugin/cacheplugin/internal/redisx"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 const (
@@ -55,9 +56,7 @@ func (k *keeper) run(ctx context.Context) {
 			}
 		}
 		settled = k.review(ctx)
-		select {
-		case <-time.After(reviewEvery):
-		case <-ctx.Done():
+		if wait.Sleep(ctx, reviewEvery) != nil {
 			return
 		}
 	}
@@ -138,7 +137,7 @@ func (k *keeper) load(ctx context.Context, shelf *shelf, build *manifest) {
 // buildOnce scans the table, unless another process is doing so or has done so since latest.
 func (k *keeper) buildOnce(ctx context.Context, shelf *shelf, view consistency.View, latest *manifest) {
 	lock, err := shelf.lock(latest)
-	if err != nil && !errors.Is(err, redisx.ErrTaken) && !answered(err) {
+	if err != nil && !errors.Is(err, redisx.ErrTaken) && !redisx.Answered(err) {
 		// The log may be in reach while the lock, on another node of a cluster, is not.
 		if k.silentSince.IsZero() {
 			k.silentSince = time.Now()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"time"
 
@@ -172,16 +171,10 @@ func (s *shelf) probe(ctx context.Context, key string, values int, commands []re
 	_, err := redisx.Within(ctx, min(time.Duration(values)*timePerValue, bulkTimeout), func(ctx context.Context) ([]redis.Cmder, error) {
 		return s.client.Pipelined(ctx, func(pipeline redis.Pipeliner) error { return pipeline.BatchProcess(ctx, commands...) })
 	})
-	if answered(err) {
+	if redisx.Answered(err) {
 		return nil
 	}
 	return err
-}
-
-// answered reports whether err is a reply from Redis.
-func answered(err error) bool {
-	_, replied := errors.AsType[redis.Error](err)
-	return replied
 }
 
 // verified returns bits if a probe shows that they are in place.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
 	"github.com/cacheplugin/cacheplugin/internal/postgres"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 const (
@@ -157,10 +158,8 @@ func (r *runner) run(ctx context.Context, s *stream) {
 			reported = err.Error()
 			r.engine.Logger().Warn("cacheplugin: the change feed has stopped, and will try again", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if wait.Sleep(ctx, retryEvery) != nil {
 			return
-		case <-time.After(retryEvery):
 		}
 	}
 }
@@ -171,16 +170,12 @@ func (r *runner) follow(ctx context.Context, s *stream) error {
 	group.Go(func() error { return s.read(ctx, commits) })
 	group.Go(func() error { return r.announce(ctx, s.identities, commits) })
 	group.Go(func() error {
-		for {
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-time.After(retryEvery):
-			}
+		for wait.Sleep(ctx, retryEvery) == nil {
 			if _, err := r.checkSettings(ctx); err != nil {
 				return err
 			}
 		}
+		return ctx.Err()
 	})
 	return group.Wait()
 }

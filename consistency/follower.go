@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/redisx"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 const (
@@ -82,16 +83,9 @@ type round struct {
 func (f *follower) nextLocked() *round {
 	if f.next == nil {
 		f.next = &round{done: make(chan struct{})}
-		f.rouse()
+		wait.Wake(f.wake)
 	}
 	return f.next
-}
-
-func (f *follower) rouse() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
 }
 
 // join returns the next round, after letting add, if given, put work into it.
@@ -247,7 +241,7 @@ func (f *follower) end(r *round) {
 	}
 	f.scheduleLiftsLocked(liftDelay)
 	if f.current = nil; f.next != nil {
-		f.rouse()
+		wait.Wake(f.wake)
 	}
 	close(r.done)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/consistency"
 	"github.com/cacheplugin/cacheplugin/internal/postgres"
 	"github.com/cacheplugin/cacheplugin/internal/redisx"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 const (
@@ -67,7 +68,7 @@ func (a *attempts) note(changes *consistency.Changes) {
 func (a *attempts) noteLocked(tag consistency.Tag, now time.Time) {
 	if now.Sub(a.recent[tag].at) >= noteEvery {
 		a.recent[tag] = attempt{at: now}
-		signal(a.added)
+		wait.Wake(a.added)
 	}
 }
 
@@ -145,11 +146,4 @@ func (e *Engine) runScript(ctx context.Context, script *redis.Script, key string
 		reply := script.Run(ctx, e.config.Redis, []string{e.node.KeyPrefix() + key}, args...)
 		return reply, reply.Err()
 	})
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }

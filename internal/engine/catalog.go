@@ -12,6 +12,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/postgres"
 	"github.com/cacheplugin/cacheplugin/internal/postgres/plan"
 	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 const (
@@ -142,11 +143,7 @@ func (e *Engine) reload(ctx context.Context, stamp consistency.Stamp, suspected 
 	}
 	e.mu.Unlock()
 	if r != nil {
-		select {
-		case <-r.done:
-		case <-time.After(time.Until(r.waitUntil)):
-		case <-ctx.Done():
-		}
+		wait.For(ctx, r.done, time.Until(r.waitUntil))
 	}
 }
 
@@ -174,9 +171,6 @@ func (e *Engine) runReload(background context.Context, r *reload, stamp consiste
 	})
 	if err != nil {
 		e.failed(err)
-		select {
-		case <-time.After(checkEvery):
-		case <-ctx.Done():
-		}
+		_ = wait.Sleep(ctx, checkEvery) // nothing follows
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/postgres/plan"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // A Querier runs queries outside any transaction.
@@ -83,7 +84,7 @@ func (e *Engine) Read(ctx context.Context, q *Query) (store.Result, error) {
 			return e.serve(ctx, q, &key, view, hit)
 		}
 		if turn := entry.Turn(view.Now(), &lifetime); turn > 0 {
-			store.Defer(ctx, turn)
+			_ = wait.Sleep(ctx, turn) // the load looks at ctx
 		}
 	}
 	return e.fetch(ctx, q, &key, view, entry != nil)

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/cacheplugin/cacheplugin/consistency"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 const (
@@ -23,7 +23,7 @@ type Run func(ctx context.Context, option func(*Options)) error
 
 // Reload returns an option that replaces whatever is cached by now, once the cache serves.
 func (e *Engine) Reload(ctx context.Context) (func(*Options), error) {
-	for giveUp := time.Now().Add(servingWait); ; store.Defer(ctx, 5*time.Millisecond) {
+	for giveUp := time.Now().Add(servingWait); ; _ = wait.Sleep(ctx, 5*time.Millisecond) {
 		view, _, ok := e.current(ctx)
 		switch {
 		case ctx.Err() != nil:
@@ -49,9 +49,9 @@ func (e *Engine) KeepWarm(ctx context.Context, name string, every time.Duration,
 		defer context.AfterFunc(background, cancel)()
 		k := keptQuery{Engine: e, name: name, every: every, run: run}
 		for ctx.Err() == nil {
-			store.Defer(ctx, k.step(ctx))
+			rest := k.step(ctx)
 			// On a common beat, all kept queries share one call to Redis.
-			store.Defer(ctx, time.Until(time.Now().Truncate(keepTick).Add(keepTick)))
+			_ = wait.Sleep(ctx, time.Until(time.Now().Add(rest).Truncate(keepTick).Add(keepTick)))
 		}
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/consistency"
 	"github.com/cacheplugin/cacheplugin/internal/postgres"
 	"github.com/cacheplugin/cacheplugin/internal/postgres/plan"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 const (
@@ -41,7 +42,7 @@ func (w *watcher) overdue(view consistency.View) bool {
 	if w == nil || view.Now() <= consistency.Time(w.due.Load()) {
 		return false
 	}
-	signal(w.demanded)
+	wait.Wake(w.demanded)
 	return true
 }
 

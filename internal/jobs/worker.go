@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 	"time"
+
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 const (
@@ -32,10 +34,7 @@ func (q *Queue) work(ctx context.Context) {
 				continue
 			}
 		}
-		select {
-		case <-time.After(pollEvery):
-		case <-ctx.Done():
-		}
+		_ = wait.Sleep(ctx, pollEvery) // the loop looks at ctx
 	}
 }
 

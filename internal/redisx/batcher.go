@@ -187,10 +187,8 @@ func (b *Batcher) send(taken *batch) bool {
 // "out of memory", is an answer, and concerns only that command's caller.
 func (b *batch) unanswered() error {
 	for _, command := range b.commands {
-		if err := command.Err(); err != nil {
-			if _, answered := errors.AsType[redis.Error](err); !answered {
-				return err
-			}
+		if err := command.Err(); err != nil && !Answered(err) {
+			return err
 		}
 	}
 	return nil

@@ -14,6 +14,12 @@ import (
 // ErrTimeout reports a call that Redis did not answer in time.
 var ErrTimeout = errors.New("redis did not answer in time")
 
+// Answered reports whether err is a reply from Redis.
+func Answered(err error) bool {
+	_, replied := errors.AsType[redis.Error](err)
+	return replied
+}
+
 // Within runs call, and gives up on it after limit or when ctx ends. A call
 // that was given up may still reach Redis, so it must be safe to run late.
 func Within[T any](ctx context.Context, limit time.Duration, call func(context.Context) (T, error)) (T, error) {

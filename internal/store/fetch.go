@@ -11,6 +11,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/consistency"
 	"github.com/cacheplugin/cacheplugin/internal/redisx"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // ErrBusy reports that an impatient caller ran out of its wait for another's load.
@@ -105,7 +106,7 @@ func (s *Store) Fetch(ctx context.Context, r *Request) (Result, error) {
 		if result.turn <= 0 {
 			return result, err
 		}
-		if Defer(ctx, result.turn); ctx.Err() != nil {
+		if wait.Sleep(ctx, result.turn) != nil {
 			return Result{}, ctx.Err()
 		}
 	}
@@ -119,7 +120,7 @@ func (s *Store) share(ctx context.Context, r *Request) (Result, error) {
 		if leads {
 			return s.lead(ctx, r, f, giveUp)
 		}
-		if !wait(ctx, f.done, time.Until(giveUp)) {
+		if !wait.For(ctx, f.done, time.Until(giveUp)) {
 			return s.loadAlone(ctx, r)
 		}
 		shared := f.result
@@ -216,7 +217,7 @@ func (s *Store) obtain(ctx context.Context, r *Request, giveUp time.Time) (Resul
 		if lock != nil {
 			return s.rebuild(ctx, r, &vault, lock)
 		}
-		if wait(ctx, nil, pollEvery); ctx.Err() != nil || time.Now().After(giveUp) {
+		if wait.Sleep(ctx, pollEvery) != nil || time.Now().After(giveUp) {
 			return s.loadAlone(ctx, r)
 		}
 	}
@@ -259,18 +260,4 @@ func (s *Store) rebuild(ctx context.Context, r *Request, vault *redisx.Vault, lo
 		set = s.fill(&r.Slot, vault, result.Entry)
 	}
 	return result, nil
-}
-
-// Defer holds a caller until it is an expired entry's turn to be reloaded.
-func Defer(ctx context.Context, turn time.Duration) { wait(ctx, nil, turn) }
-
-// wait reports whether done was closed within limit and before the end of ctx.
-func wait(ctx context.Context, done <-chan struct{}, limit time.Duration) bool {
-	select {
-	case <-done:
-		return true
-	case <-time.After(limit):
-	case <-ctx.Done():
-	}
-	return false
 }

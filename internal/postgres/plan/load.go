@@ -40,25 +40,25 @@ func Load(ctx context.Context, db *sql.DB, options Options) (*Catalog, error) {
 
 // Current reports whether Load is known to find what it found for c, at a fraction of its cost.
 func (c *Catalog) Current(ctx context.Context, db *sql.DB) bool {
-	var rows snapshot
-	tx, err := rows.begin(ctx, db)
-	if err != nil {
-		return false
-	}
-	_ = tx.Rollback() // it wrote nothing
-	return rows.fingerprint == c.Fingerprint && rows.temporary == c.temporary
+	rows, err := glance(ctx, db)
+	return err == nil && rows.fingerprint == c.Fingerprint && rows.temporary == c.temporary
 }
 
 // Fingerprint returns a text that changes with any definition or privilege that
 // a plan or a result depends on. Temporary relations do not count.
 func Fingerprint(ctx context.Context, db *sql.DB) (string, error) {
-	var rows snapshot
+	rows, err := glance(ctx, db)
+	return rows.fingerprint, err
+}
+
+// glance reads only the fingerprints of a snapshot.
+func glance(ctx context.Context, db *sql.DB) (rows snapshot, _ error) {
 	tx, err := rows.begin(ctx, db)
 	if err != nil {
-		return "", fmt.Errorf("reading the catalog's fingerprint: %w", err)
+		return rows, fmt.Errorf("reading the catalog's fingerprint: %w", err)
 	}
 	_ = tx.Rollback() // it wrote nothing
-	return rows.fingerprint, nil
+	return rows, nil
 }
 
 const prepareQuery = `/* cacheplugin */ SELECT
