@@ -142,7 +142,7 @@ func (k *keeper) buildOnce(ctx context.Context, shelf *shelf, view consistency.V
 		if k.silentSince.IsZero() {
 			k.silentSince = time.Now()
 		}
-		if time.Since(k.silentSince) < redisx.LockLease {
+		if time.Since(k.silentSince) < lockLease {
 			return
 		}
 	}

@@ -18,7 +18,9 @@ const (
 	format = 1
 	// handover is how long a replaced build stays in Redis, for those who still use it.
 	handover = 3 * time.Second
-	maxTTL   = 30 * 24 * time.Hour
+	// lockLease is how long the right to scan outlives its holder.
+	lockLease = 2 * time.Second
+	maxTTL    = 30 * 24 * time.Hour
 	// chunkBlocks is how much of a filter one command moves: 256 KiB.
 	chunkBlocks = 1 << 12
 	bulkTimeout = 2 * time.Second
@@ -113,7 +115,7 @@ func (s *shelf) decode(get *redis.StringCmd) *manifest {
 // lock takes the right to scan. It counts as taken if a build was published after seen.
 func (s *shelf) lock(seen *manifest) (*redisx.Lock, error) {
 	get := redis.NewStringCmd(context.Background(), "get", s.manifest.Name)
-	lock, err := s.batcher.TryLock(s.manifest.Name+":lock", get)
+	lock, err := s.batcher.TryLock(s.manifest.Name+":lock", lockLease, get)
 	if err != nil {
 		return nil, err
 	}

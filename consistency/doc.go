@@ -13,7 +13,11 @@
 // the fence ([Guard.Release]), which kills whatever was loaded meanwhile. Redis
 // repeats that kill once more after a delay, and lifts by itself a fence that
 // has not been renewed for a [FenceLease]. It does both at the start of the next
-// call from anyone, so neither needs the writer to be alive.
+// call from anyone, so neither needs the writer to be alive. A later commit of the
+// same changes takes over a second delete that is pending, so rows that are written
+// without pause are still killed between one and two delays after each commit.
+//
+// Commits may also share one fence on whole tables, which stays up ([Node.Stand]).
 //
 // # The log and its mirrors
 //

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // A fence is this process's record of one fence that it asks Redis for.
@@ -12,6 +14,7 @@ type fence struct {
 	id    string
 	value string // the second delete's delay, then the encoded changes
 
+	holders   wait.Holders // only a standing fence has several
 	opened    atomic.Pointer[opening]
 	expires   atomic.Int64 // a lower bound, on the monotonic clock; zero if it was lost
 	contended atomic.Bool
@@ -116,13 +119,20 @@ func (f *follower) apply(reply *logReply, tracked []Tag) {
 // is before Redis began to count it.
 func (f *follower) trust(sent, lease time.Duration) {
 	if old := f.trusted.Load(); old.mirror != f.mirror || old.until <= sent+lease {
-		ahead := max(lease/4, f.roundTrip()*5/4)
+		ahead := max(lease/4, f.usualRoundTrip()*5/4)
 		f.trusted.Store(&trust{mirror: f.mirror, until: sent + lease, renewAt: sent + lease - ahead})
 	}
 }
 
 // roundTrip is the shortest of the recent ones; the others include our own scheduling.
 func (f *follower) roundTrip() time.Duration { return slices.Min(f.roundTrips[:]) }
+
+// usualRoundTrip is their median, which is what a renewal has to allow for.
+func (f *follower) usualRoundTrip() time.Duration {
+	sorted := f.roundTrips
+	slices.Sort(sorted[:])
+	return sorted[len(sorted)/2]
+}
 
 // usefulLease is a lease that outlasts its own renewal, or zero if Redis is too far away for one.
 func (f *follower) usefulLease() time.Duration {
@@ -132,7 +142,7 @@ func (f *follower) usefulLease() time.Duration {
 	if now()-f.lastRecord > quietAfter {
 		return maxReadLease
 	}
-	return min(max(minReadLease, 3*f.roundTrip()), maxReadLease)
+	return min(max(minReadLease, 4*f.usualRoundTrip()), maxReadLease)
 }
 
 func (f *follower) record(history string, sent, received time.Duration, err error) {

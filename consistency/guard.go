@@ -99,9 +99,12 @@ var (
 
 func (g *Guard) acquire(ctx context.Context, changes *Changes, basis Stamp, deadline time.Duration) error {
 	n := g.node
-	opened, closing := g.openFence(ctx, changes)
+	opened := g.borrowFence(ctx, changes)
 	if opened == nil {
-		return g.closeCache(ctx, closing, deadline)
+		var closing string
+		if opened, closing = g.openFence(ctx, changes); opened == nil {
+			return g.closeCache(ctx, closing, deadline)
+		}
 	}
 
 	history := opened.mirror.history
@@ -225,7 +228,7 @@ func (g *Guard) drop() {
 	delete(k.guards, g)
 	k.mu.Unlock()
 	if g.fence != nil {
-		g.node.follower.lift(g.fence)
+		g.node.follower.release(g.fence)
 	}
 }
 

@@ -25,6 +25,7 @@ type keeper struct {
 	failed   func(error)
 
 	lease    atomic.Pointer[lease]
+	standing atomic.Pointer[standing] // nil for none
 	lastUse  atomic.Int64
 	waking   atomic.Pointer[waking] // nil while idle
 	wake     chan struct{}
@@ -124,6 +125,9 @@ func (k *keeper) tick(ctx context.Context) {
 // fences returns those to renew. A guard that has turned to a closure keeps its
 // fence, which is all that protects it if the epoch row is out of reach.
 func (k *keeper) fences() (fences []*fence) {
+	if s := k.standing.Load(); s != nil {
+		fences = append(fences, s.fence)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for g := range k.guards {

@@ -10,6 +10,13 @@ func (f *follower) settle(ctx context.Context) bool {
 	return f.unlifted.Load() > 0 && !f.slow.Load() && f.wait(ctx, f.join(nil), now()+f.timeout)
 }
 
+// release lifts a fence once its last holder has let go.
+func (f *follower) release(held *fence) {
+	if held.holders.Release() {
+		f.lift(held)
+	}
+}
+
 // lift queues the lift of a fence whose commit has ended.
 func (f *follower) lift(ended *fence) {
 	f.mu.Lock()

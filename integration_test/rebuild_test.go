@@ -177,6 +177,25 @@ func TestRebuildLockIsAlwaysReleased(t *testing.T) {
 	})
 }
 
+func TestALockOutlivesItsHolderByNoMoreThanAReadWaitsForRedis(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	p.warmAll()
+	var left time.Duration
+	for id, deadline := 1, time.Now().Add(patience); left <= 0; id++ { // a busy machine may load without one
+		require.True(t, time.Now().Before(deadline))
+		hold := p.b.counter.HoldBefore(`FROM "orders"`)
+		loaded := crowd(t.Context(), p.b, 1, func(db *gorm.DB, orders *[]Order) *gorm.DB { return db.Find(orders, "total > ?", id) })
+		hold.Wait(t)
+		for _, lock := range p.redis.Admin.Keys(t.Context(), "*:lock:*").Val() {
+			left = max(left, p.redis.Admin.PTTL(t.Context(), lock).Val())
+		}
+		hold.Release()
+		require.NoError(t, <-loaded)
+	}
+	require.LessOrEqual(t, left, 100*time.Millisecond)
+}
+
 func TestEntriesCostAWriteNothingAndLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
 	w := worldOn(t, testenv.Database(t), testenv.StartRedis(t).Addr)

@@ -35,6 +35,7 @@ const (
 // so that the watcher does not take that for outside writes. The log cannot: a
 // write that rolls back moves the counters but has no fence, and the watcher's own
 // invalidations have fences but move nothing. A lost note costs one invalidation.
+// The same set carries the notes of [wanted].
 type attempts struct {
 	added chan struct{}
 
@@ -63,6 +64,12 @@ func (a *attempts) note(changes *consistency.Changes) {
 	for table := range changes.Tables {
 		a.noteLocked(table, now)
 	}
+}
+
+func (a *attempts) noteTag(tag consistency.Tag) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.noteLocked(tag, time.Now())
 }
 
 func (a *attempts) noteLocked(tag consistency.Tag, now time.Time) {

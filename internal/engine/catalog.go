@@ -29,6 +29,7 @@ type catalog struct {
 	checked    atomic.Pointer[consistency.Stamp]
 	settings   map[consistency.Tag]*Table
 	counters   map[consistency.Tag]*counters
+	unread     map[consistency.Tag]*atomic.Int32 // the tables that are not cached here, with their recent commits
 	filters    []*filter
 	statements *otter.Cache[string, *Statement]
 }
@@ -64,6 +65,7 @@ func (e *Engine) loadCatalog(ctx context.Context, stamp consistency.Stamp, onMis
 		Catalog:  loaded,
 		settings: map[consistency.Tag]*Table{},
 		counters: map[consistency.Tag]*counters{},
+		unread:   map[consistency.Tag]*atomic.Int32{},
 		statements: otter.Must(&otter.Options[string, *Statement]{
 			Executor:      store.InPlace,
 			MaximumWeight: statementBytes,
@@ -81,6 +83,11 @@ func (e *Engine) loadCatalog(ctx context.Context, stamp consistency.Stamp, onMis
 				c.closeFilters(old)
 				return err
 			}
+		}
+	}
+	for _, table := range loaded.Tables() {
+		if e.whySkipped(table, c.settings[table.Tag]) != "" {
+			c.unread[table.Tag] = new(atomic.Int32)
 		}
 	}
 	e.catalog.Store(c)

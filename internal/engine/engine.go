@@ -33,6 +33,8 @@ type Engine struct {
 	attempts  attempts
 	watcher   *watcher // nil if it is off
 
+	unreadWritten chan struct{}
+
 	// The member that reads use, until Close.
 	*member
 	members  sync.Map // every *member that has not shut down, those of writes after Close too
@@ -53,7 +55,7 @@ type Engine struct {
 // Start opens the cache of the database behind pool, a primary. It needs
 // PostgreSQL to answer, but not Redis.
 func Start(ctx context.Context, config Config, pool *sql.DB) (_ *Engine, err error) {
-	e := &Engine{config: config, pool: pool}
+	e := &Engine{config: config, pool: pool, unreadWritten: make(chan struct{}, 1)}
 	e.attempts.added, e.attempts.recent = make(chan struct{}, 1), map[consistency.Tag]attempt{}
 	if config.Control == nil {
 		if e.connector, err = postgres.NewConnector(ctx, pool); err != nil {
@@ -69,6 +71,8 @@ func Start(ctx context.Context, config Config, pool *sql.DB) (_ *Engine, err err
 	e.background, e.stop = context.WithCancel(context.Background())
 	e.batcher = redisx.NewBatcher(config.Redis, config.RedisTimeout, e.failed)
 	tiers := store.Config{MemoryBytes: config.MemoryBytes, LockWait: config.LockWait, MaxLoads: config.MaxLoads, Now: e.node.Now}
+	// A read waits for a holder that has fallen silent as long as it would for Redis.
+	tiers.LockLease = min(max(config.RedisTimeout, 50*time.Millisecond), 2*time.Second)
 	if !config.NoRedisTier {
 		tiers.Redis = e.batcher
 	}
@@ -82,6 +86,7 @@ func Start(ctx context.Context, config Config, pool *sql.DB) (_ *Engine, err err
 		_ = e.Close(ctx) // the first error is the cause
 		return nil, err
 	}
+	e.Go(e.keepStandingFence)
 	return e, nil
 }
 
@@ -152,6 +157,7 @@ func (e *Engine) notReady(ctx context.Context) string {
 	}
 	for _, f := range c.filters {
 		if !f.Ready(view) {
+			e.noteWanted(consistency.Dependency{Table: f.table.Tag})
 			return "the filter on " + f.table.Name + " is being built"
 		}
 	}

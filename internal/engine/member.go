@@ -4,10 +4,10 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/cacheplugin/cacheplugin/consistency"
 	"github.com/cacheplugin/cacheplugin/internal/postgres"
+	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
 // A member is the engine's part in the protocol, with its connections. It lasts
@@ -18,7 +18,7 @@ type member struct {
 	epoch        *postgres.Epoch
 	transactions *postgres.Transactions
 
-	users    atomic.Int64
+	users    wait.Holders
 	shutDown func()
 	left     chan struct{}
 }
@@ -40,7 +40,6 @@ func (e *Engine) join(ctx context.Context) (_ *member, err error) {
 		e.members.Delete(m)
 		close(m.left)
 	}
-	m.users.Store(1)
 	m.transactions = postgres.NewTransactions(lifetime, m.control)
 
 	m.epoch = postgres.NewEpoch(m.control, e.config.Schema)
@@ -61,11 +60,11 @@ func (e *Engine) join(ctx context.Context) (_ *member, err error) {
 // enter returns a member for one commit, which must leave it. Other processes go
 // on serving after this one's Close, so a late write joins the protocol anew.
 func (e *Engine) enter(ctx context.Context) (*member, error) {
-	if e.retain() {
+	if e.users.Retain() {
 		return e.member, nil
 	}
 	for late := range e.members.Range {
-		if m := late.(*member); m.retain() {
+		if m := late.(*member); m.users.Retain() {
 			return m, nil
 		}
 	}
@@ -76,18 +75,8 @@ func (e *Engine) enter(ctx context.Context) (*member, error) {
 	return m, nil
 }
 
-// retain adds a user, unless the last one has left.
-func (m *member) retain() bool {
-	for users := m.users.Load(); users > 0; users = m.users.Load() {
-		if m.users.CompareAndSwap(users, users+1) {
-			return true
-		}
-	}
-	return false
-}
-
 func (m *member) leave() {
-	if m.users.Add(-1) == 0 {
+	if m.users.Release() {
 		m.shutDown()
 	}
 }

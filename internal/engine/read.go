@@ -175,6 +175,9 @@ func (e *Engine) fenced(ctx context.Context, view consistency.View, deps []consi
 	if fenced && e.node.Settle(ctx) {
 		_, fenced = view.Version(deps)
 	}
+	if fenced {
+		e.noteWanted(deps...)
+	}
 	return fenced
 }
 

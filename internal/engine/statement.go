@@ -51,6 +51,16 @@ type Statement struct {
 // Plan returns the statement for a text under the last catalog.
 func (e *Engine) Plan(sql string) *Statement { return e.planUnder(e.catalog.Load(), sql) }
 
+// Replan is Plan for a caller who remembers the statement that it got last.
+func (e *Engine) Replan(sql string, last *atomic.Pointer[Statement]) *Statement {
+	c, st := e.catalog.Load(), last.Load()
+	if st == nil || st.catalog != c {
+		st = e.planUnder(c, sql)
+		last.Store(st)
+	}
+	return st
+}
+
 func (e *Engine) planUnder(c *catalog, sql string) *Statement {
 	if st, ok := c.statements.GetIfPresent(sql); ok {
 		return st
@@ -85,21 +95,27 @@ func (e *Engine) planUnder(c *catalog, sql string) *Statement {
 }
 
 func (e *Engine) applyTable(st *Statement, table *plan.Table, settings *Table) {
+	if why := e.whySkipped(table, settings); why != "" && st.Bypass == "" {
+		st.Bypass, st.Detail = SkippedTable, table.Name+why
+	}
 	ttl := e.config.TTL
-	switch {
-	case st.Bypass != "":
-	case settings != nil && settings.Skip:
-		st.Bypass, st.Detail = SkippedTable, table.Name+" has Skip in Config.Tables"
-	case settings == nil && table.View:
-		return
-	case settings == nil && e.config.OnlyListed:
-		st.Bypass, st.Detail = SkippedTable, table.Name+" is not in Config.Tables, and OnlyListed is set"
-	case settings != nil && settings.TTL > 0:
+	if settings != nil && settings.TTL > 0 {
 		ttl = settings.TTL
 	}
-	if st.ttl == 0 || ttl < st.ttl {
+	if (settings != nil || !table.View) && (st.ttl == 0 || ttl < st.ttl) {
 		st.ttl = ttl
 	}
+}
+
+// whySkipped says which setting keeps a table out of the cache, if one does.
+func (e *Engine) whySkipped(table *plan.Table, settings *Table) string {
+	switch {
+	case settings != nil && settings.Skip:
+		return " has Skip in Config.Tables"
+	case settings == nil && !table.View && e.config.OnlyListed:
+		return " is not in Config.Tables, and OnlyListed is set"
+	}
+	return ""
 }
 
 func (e *Engine) digest(kind, sql string) [32]byte {
@@ -122,9 +138,9 @@ func (e *Engine) Review(ctx context.Context, st *Statement) *Statement {
 	return st
 }
 
-// Observable reports whether the rows that st writes can be learned by rewriting it.
+// Observable reports whether the rows that st writes can be learned by rewriting it, and are of use.
 func (e *Engine) Observable(st *Statement) bool {
-	return st.Returning != "" && !e.node.SchemaMoved(st.catalog.stamp())
+	return st.Returning != "" && !e.node.SchemaMoved(st.catalog.stamp()) && !e.node.Stands(&st.mayWrite)
 }
 
 // MaxResultBytes is the most of a result that is held in memory.

@@ -57,6 +57,7 @@ func (e *Engine) ProtectCommit(ctx context.Context, pending *Pending, tx *sql.Tx
 		return nil, nil
 	}
 	e.attempts.note(&pending.Changes)
+	e.countUnread(&pending.Changes)
 	m, err := e.enter(ctx)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package redisx
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -35,6 +36,7 @@ type Batcher struct {
 	mu        sync.Mutex
 	next      *batch
 	senders   int    // those that are stuck past the timeout do not count
+	crowded   bool   // the last pipeline that anyone waited for had several callers
 	failedKey string // not empty while Redis is failing: a key of the pipeline that failed
 	probeAt   time.Time
 	riders    []redis.Cmder
@@ -47,6 +49,7 @@ type Batcher struct {
 type batch struct {
 	commands       []redis.Cmder
 	key            string
+	callers        int // who wait for it
 	sent, finished bool
 	expiry         *time.Timer
 	ctx            context.Context
@@ -66,8 +69,11 @@ func NewBatcher(client redis.UniversalClient, timeout time.Duration, failed func
 // may see the end of ctx as late as the timeout.
 func (b *Batcher) Do(ctx context.Context, key string, commands ...redis.Cmder) error {
 	b.mu.Lock()
-	alone := b.senders == 0 && b.client.direct && b.client.limit <= maxDeafness
+	alone := b.senders == 0 && !b.crowded && b.client.direct && b.client.limit <= maxDeafness
 	joined := b.joinLocked(key, commands, !alone)
+	if joined != nil {
+		joined.callers++
+	}
 	if alone = alone && joined != nil; alone {
 		b.senders++
 		b.takeLocked()
@@ -155,6 +161,7 @@ func (b *Batcher) startLocked() {
 
 func (b *Batcher) run() {
 	for {
+		runtime.Gosched() // callers that are ready to run join the batch first
 		b.mu.Lock()
 		taken := b.takeLocked()
 		if taken == nil {
@@ -171,6 +178,7 @@ func (b *Batcher) takeLocked() *batch {
 	taken := b.next
 	if taken != nil {
 		b.next, taken.sent = nil, true
+		b.crowded = taken.callers > 1 || b.crowded && taken.callers == 0
 	}
 	return taken
 }

@@ -11,11 +11,10 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// LockLease is how long a lock outlives its holder.
-const LockLease = 2 * time.Second
-
 // ErrTaken reports a lock that someone else holds.
 var ErrTaken = errors.New("the lock is taken")
+
+var errNotALock = errors.New("the lock's key holds something else")
 
 // A Lock is a redsync mutex that extends itself until it is unlocked. A failover
 // can grant it twice, so it may save work but must never guard correctness.
@@ -27,12 +26,12 @@ type Lock struct {
 	extend *time.Timer // nil once unlocked
 }
 
-// TryLock makes one attempt at the lock called name. The commands in then run
-// right after the attempt, in its round trip, and have their replies if the error
-// is nil or ErrTaken. They must be in the slot of name.
-func (b *Batcher) TryLock(name string, then ...redis.Cmder) (*Lock, error) {
+// TryLock makes one attempt at the lock called name, which outlives its holder by
+// lease. The commands in then run right after the attempt, in its round trip, and have
+// their replies if the error is nil or ErrTaken. They must be in the slot of name.
+func (b *Batcher) TryLock(name string, lease time.Duration, then ...redis.Cmder) (*Lock, error) {
 	l := &Lock{conn: lockConn{batcher: b, companions: then}}
-	l.mutex = redsync.New(lockPool{&l.conn}).NewMutex(name, redsync.WithExpiry(LockLease))
+	l.mutex = redsync.New(lockPool{&l.conn}).NewMutex(name, redsync.WithExpiry(lease), redsync.WithSetNXOnExtend())
 	if err := l.mutex.TryLock(); err != nil {
 		if _, taken := errors.AsType[*redsync.ErrTaken](err); taken {
 			return nil, ErrTaken
@@ -41,12 +40,12 @@ func (b *Batcher) TryLock(name string, then ...redis.Cmder) (*Lock, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.extend = time.AfterFunc(LockLease/3, func() {
+	l.extend = time.AfterFunc(lease/4, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.extend != nil {
 			_, _ = l.mutex.Extend() // a lost lock only costs a duplicate of the work
-			l.extend.Reset(LockLease / 3)
+			l.extend.Reset(lease / 4)
 		}
 	})
 	return l, nil
@@ -89,7 +88,9 @@ func (c *lockConn) SetNX(name, token string, expiry time.Duration) (bool, error)
 	if errors.Is(err, redis.Nil) || err == nil && holder == token {
 		return true, nil
 	}
-	c.refused = true
+	if c.refused = true; err == nil && len(holder) != len(token) { // it might never go away
+		return false, errNotALock
+	}
 	return false, err
 }
 

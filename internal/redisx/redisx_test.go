@@ -18,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-const patience = 30 * time.Second
+const patience, lockLease = 30 * time.Second, 2 * time.Second
 
 // A rig is a Batcher on a client that would wait for ever, behind a proxy.
 type rig struct {
@@ -93,11 +93,11 @@ func TestABatcherRefusesCallsUntilRedisIsBack(t *testing.T) {
 
 func TestALockLastsUntilItIsUnlocked(t *testing.T) {
 	r := newRig(t, patience)
-	lock, err := r.TryLock(r.key)
+	lock, err := r.TryLock(r.key, lockLease)
 	require.NoError(t, err)
-	for end := time.Now().Add(LockLease * 3 / 2); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+	for end := time.Now().Add(lockLease * 3 / 2); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
 		companion := redis.NewStringCmd(t.Context(), "echo", "answered")
-		_, err = r.TryLock(r.key, companion)
+		_, err = r.TryLock(r.key, lockLease, companion)
 		require.ErrorIs(t, err, ErrTaken)
 		require.Equal(t, "answered", companion.Val())
 	}
@@ -108,7 +108,7 @@ func TestALockLastsUntilItIsUnlocked(t *testing.T) {
 
 func TestUnlockLeavesTheLockOfAnotherHolder(t *testing.T) {
 	r := newRig(t, patience)
-	lock, err := r.TryLock(r.key)
+	lock, err := r.TryLock(r.key, lockLease)
 	require.NoError(t, err)
 	require.NoError(t, r.client.Set(t.Context(), r.key, "another", time.Minute).Err())
 	done := r.key + ":done"
@@ -124,11 +124,18 @@ func TestUnlockLeavesTheLockOfAnotherHolder(t *testing.T) {
 func TestALockIsNotTakenByItsOwnRetry(t *testing.T) {
 	r := newRig(t, patience)
 	dropped := r.proxy.DropReply(r.key)
-	lock, err := r.TryLock(r.key)
+	lock, err := r.TryLock(r.key, lockLease)
 	require.NoError(t, err)
 	<-dropped
 	lock.Unlock()
 	require.Eventually(t, func() bool { return r.value() == "" }, patience, time.Millisecond)
+}
+
+func TestJunkUnderALocksNameIsNoHolder(t *testing.T) {
+	r := newRig(t, patience)
+	require.NoError(t, r.client.Set(t.Context(), r.key, "junk", time.Minute).Err())
+	_, err := r.TryLock(r.key, lockLease)
+	require.ErrorIs(t, err, errNotALock)
 }
 
 func TestAVaultOpensOnlyWhatItSealed(t *testing.T) {

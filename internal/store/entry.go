@@ -10,8 +10,8 @@ import (
 )
 
 // Format is hashed into every Key, so an entry of another version is a miss.
-// Change it with the encoding of an entry or of its rows.
-const Format = "1"
+// Change it with the encoding of an entry or of its rows. Only tests assign to it.
+var Format = "1"
 
 // A Key identifies a statement with its arguments and its session.
 type Key = [32]byte
@@ -30,6 +30,18 @@ type Entry struct {
 
 	validAt   atomic.Int64 // when it was last known to be up to date
 	refreshAt atomic.Int64 // no refresh starts before
+
+	// Most entries depend on one value, and keep it here: two objects fewer to mark and to fetch.
+	onlyDep   [1]consistency.Dependency
+	onlyValue [1]consistency.Tag
+}
+
+func (e *Entry) dependOn(deps []consistency.Dependency) {
+	if e.Deps = deps; len(deps) == 1 && len(deps[0].Values) <= 1 {
+		e.onlyDep[0] = deps[0]
+		e.onlyDep[0].Values = append(e.onlyValue[:0], deps[0].Values...)
+		e.Deps = e.onlyDep[:]
+	}
 }
 
 // A Lifetime is how old a reader lets an entry be. The reader decides, not the

@@ -17,7 +17,8 @@ import (
 // ErrBusy reports that an impatient caller ran out of its wait for another's load.
 var ErrBusy = errors.New("cacheplugin: another caller is still loading this result")
 
-const pollEvery = 5 * time.Millisecond
+// A waiter looks again after firstPoll, and then less and less often.
+const firstPoll, slowestPoll = time.Millisecond, 5 * time.Millisecond
 
 // An Origin is where a result came from.
 type Origin uint8
@@ -201,10 +202,10 @@ func (s *Store) obtain(ctx context.Context, r *Request, giveUp time.Time) (Resul
 	// A write renames the lock, so that nobody waits for a load that it has made useless.
 	version, _ := r.View.Version(r.Deps)
 	name := vault.Name + ":lock:" + strconv.FormatUint(version, 36)
-	for {
+	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
 		// The GET follows the attempt: a holder stores before it unlocks.
 		get := newGet(&vault)
-		lock, err := s.config.Redis.TryLock(name, get)
+		lock, err := s.config.Redis.TryLock(name, s.config.LockLease, get)
 		if err != nil && !errors.Is(err, redisx.ErrTaken) {
 			return s.rebuild(ctx, r, &vault, nil)
 		}
@@ -217,7 +218,7 @@ func (s *Store) obtain(ctx context.Context, r *Request, giveUp time.Time) (Resul
 		if lock != nil {
 			return s.rebuild(ctx, r, &vault, lock)
 		}
-		if wait.Sleep(ctx, pollEvery) != nil || time.Now().After(giveUp) {
+		if wait.Sleep(ctx, pause) != nil || time.Now().After(giveUp) {
 			return s.loadAlone(ctx, r)
 		}
 	}

@@ -25,6 +25,7 @@ type Config struct {
 	MemoryBytes int64           // zero turns the memory tier off
 	Redis       *redisx.Batcher // nil turns the Redis tier, and the mutex, off
 	LockWait    time.Duration   // the longest wait for another caller's load
+	LockLease   time.Duration   // how long the mutex outlives its holder
 	MaxLoads    int             // the most loads at once
 	Now         func() consistency.Time
 }
@@ -33,7 +34,8 @@ type Config struct {
 type Store struct {
 	config Config
 	memory *otter.Cache[Key, *Entry]
-	loads  chan struct{} // a token for each load under way
+	clock  *otter.CoarseClock // only frees memory; an entry has its own times
+	loads  chan struct{}      // a token for each load under way
 
 	lifetime   context.Context
 	stop       context.CancelFunc
@@ -43,6 +45,8 @@ type Store struct {
 	flights map[flightKey]*flight
 }
 
+const clockTick = time.Second
+
 // InPlace runs otter's housekeeping on its caller, for less than a goroutine costs to wake.
 func InPlace(work func()) { work() }
 
@@ -51,11 +55,13 @@ func New(config Config) *Store {
 	s := &Store{config: config, loads: make(chan struct{}, config.MaxLoads), flights: map[flightKey]*flight{}}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	if config.MemoryBytes > 0 {
+		s.clock = otter.NewCoarseClock(clockTick)
 		s.memory = otter.Must(&otter.Options[Key, *Entry]{
+			Clock:            s.clock,
 			Executor:         InPlace,
 			MaximumWeight:    uint64(config.MemoryBytes),
 			Weigher:          func(_ Key, e *Entry) uint32 { return e.weight() },
-			ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[Key, *Entry]) time.Duration { return e.Value.keep }),
+			ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[Key, *Entry]) time.Duration { return e.Value.keep + 2*clockTick }),
 			OnAtomicDeletion: func(e otter.DeletionEvent[Key, *Entry]) { e.Value.bytes.Add(-int64(e.Value.weight())) },
 		})
 	}
@@ -71,6 +77,7 @@ func (s *Store) Close() {
 	if s.memory != nil {
 		s.memory.InvalidateAll()
 		s.memory.StopAllGoroutines()
+		s.clock.Stop()
 	}
 }
 
@@ -165,10 +172,9 @@ func (s *Store) Put(ctx context.Context, slots []Slot, rows []rowset.Set, mark M
 }
 
 func (s *Store) newEntry(slot *Slot, mark Mark, rows rowset.Set) *Entry {
-	return &Entry{
-		Rows: rows, Deps: slot.Deps, Stamp: mark.stamp,
-		loadedAt: mark.at, took: s.config.Now() - mark.at, deadline: slot.Lifetime.Deadline,
-	}
+	entry := &Entry{Rows: rows, Stamp: mark.stamp, loadedAt: mark.at, took: s.config.Now() - mark.at, deadline: slot.Lifetime.Deadline}
+	entry.dependOn(slot.Deps)
+	return entry
 }
 
 // fill keeps an entry in memory and returns the command that shares it, unless a
@@ -209,7 +215,7 @@ func (s *Store) adopt(slot *Slot, vault *redisx.Vault, get *redis.StringCmd) (*E
 	if entry == nil {
 		return nil, Dead
 	}
-	entry.Deps = slot.Deps
+	entry.dependOn(slot.Deps)
 	// The view vouches for the entry as of its own time, however long the caller has waited since.
 	state := entry.Judge(slot.View.Valid(entry.Stamp, entry.Deps), slot.View.Now(), &slot.Lifetime)
 	if state != Dead {

@@ -1,4 +1,4 @@
-// Package wait has the waits that end with a context.
+// Package wait has the small means by which goroutines wait for each other.
 package wait
 
 import (
