@@ -4,7 +4,8 @@
 -- head  hash: history, server, seq, books (packed as below), and per open fence
 --       'F'..id -> second-delete delay in ms (10 digits) .. changes
 -- log   list of records, the last one being number seq: kind .. id .. changes,
---       where kind is F (fence), L (lift) or D (second delete)
+--       where kind is F (fence), L (lift) or D (second delete). The id of a D is
+--       its delay, so that equal ones fall together while they are pending
 -- due   sorted set by time in microseconds: 'F'..id for a fence's expiry,
 --       a D record for a second delete, and the history, which proves that
 --       the key was not lost
@@ -12,7 +13,7 @@ local head, log, due = KEYS[1], KEYS[2], KEYS[3]
 local known, position, holder, wanted = ARGV[1], tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
 local minLease, maxLease, fenceLease = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
 local firstOperation = 8
-local page, keepTime, keepBytes = 2000, 300e6, 4e6
+local page, dueEvery, keepTime, keepBytes = 2000, 1e4, 300e6, 4e6
 local callWindow, callsPerWindow = 1e5, 1000
 -- Turning numbers into text and back would be most of a call's cost.
 local books = '<dddddddddc8'
@@ -49,21 +50,20 @@ local function exchange()
   local working = #ARGV >= firstOperation or nextDue <= now
   if working then
     local function append(record)
-      redis.call('RPUSH', log, record)
       seq, bytes, appended[#appended + 1] = seq + 1, bytes + #record, record
     end
     local function schedule(at, member)
-      redis.call('ZADD', due, string.format('%d', at), member)
+      redis.call('ZADD', due, 'GT', string.format('%d', at), member)
       nextDue = math.min(nextDue, at)
     end
     local function lift(field, at)
       local fence = redis.call('HGET', head, field)
       redis.call('ZREM', due, field)
       if not fence then return end
-      local delay, rest = tonumber(string.sub(fence, 1, 10)), string.sub(field, 2) .. string.sub(fence, 11)
+      local delay = tonumber(string.sub(fence, 1, 10))
       redis.call('HDEL', head, field)
-      append('L' .. rest)
-      if delay >= 0 then schedule(at + delay * 1000, 'D' .. rest) end
+      append('L' .. string.sub(field, 2) .. string.sub(fence, 11))
+      if delay >= 0 then schedule(at + delay * 1000, 'D000000' .. fence) end
     end
 
     for i = firstOperation, #ARGV, 2 do
@@ -80,17 +80,19 @@ local function exchange()
       end
     end
 
-    for _ = 1, page do
-      if nextDue > now then break end
+    if nextDue <= now then
+      local ripe = redis.call('ZRANGE', due, '-inf', string.format('%d', now), 'BYSCORE', 'LIMIT', '0', page, 'WITHSCORES')
+      if #ripe > 0 then redis.call('ZREMRANGEBYRANK', due, '0', #ripe / 2 - 1) end
+      for i = 1, #ripe, 2 do
+        if string.sub(ripe[i], 1, 1) == 'F' then lift(ripe[i], tonumber(ripe[i + 1])) else append(ripe[i]) end
+      end
       local first = redis.call('ZRANGE', due, '0', '0', 'WITHSCORES')
       nextDue = first[1] == history and now + keepTime or tonumber(first[2])
-      if nextDue > now then break end
-      if string.sub(first[1], 1, 1) == 'F' then
-        lift(first[1], nextDue)
-      else
-        redis.call('ZREM', due, first[1])
-        append(first[1])
-      end
+      -- Under steady writes, what is due is done in batches.
+      if nextDue > now then nextDue = math.max(nextDue, now + dueEvery) end
+    end
+    for i = 1, #appended, page do
+      redis.call('RPUSH', log, unpack(appended, i, math.min(i + page - 1, #appended)))
     end
 
     -- Two generations of records are kept, each bounded in age and in bytes.

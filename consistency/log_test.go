@@ -59,6 +59,34 @@ func TestOperationsThatRunTwiceCountOnce(t *testing.T) {
 	assert.Empty(t, c.lift(1).records)
 }
 
+func TestALaterCommitTakesOverAPendingSecondDelete(t *testing.T) {
+	c := newCaller(t, testenv.RedisAddr(t))
+	const minute, hour = "0000060000", "0003600000"
+	var dueAt []float64
+	for n, value := range []string{minute + "x", minute + "x", minute + "y", hour + "x"} {
+		c.call(kindFence+fenceID(n), value)
+		c.lift(n)
+		dueAt = append(dueAt, c.client.ZScore(t.Context(), c.key("due"), "D000000"+minute+"x").Val())
+	}
+	assert.EqualValues(t, 3+1, c.client.ZCard(t.Context(), c.key("due")).Val(), "with the history")
+	assert.Less(t, dueAt[0], dueAt[1])
+	assert.Equal(t, dueAt[1], dueAt[3], "other changes, or another delay, must not put it off")
+}
+
+func TestMoreSecondDeletesThanOneCallDoes(t *testing.T) {
+	c := newCaller(t, testenv.RedisAddr(t))
+	const commits = 9000
+	var operations []any
+	for n := range commits {
+		operations = append(operations, kindFence+fenceID(n), "0000000000"+fenceID(n), kindLift+fenceID(n), "")
+	}
+	history := c.call(operations...).history
+	for deadline := now() + time.Minute; c.position < 3*commits; require.Less(t, now(), deadline) {
+		require.Equal(t, history, c.call().history)
+	}
+	assert.EqualValues(t, 1, c.client.ZCard(t.Context(), c.key("due")).Val())
+}
+
 func TestAFenceThatArrivesAfterItsLiftExpires(t *testing.T) {
 	t.Parallel()
 	c := newCaller(t, testenv.RedisAddr(t))
