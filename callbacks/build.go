@@ -7,12 +7,15 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gorm.io/gorm"
 	gormcallbacks "gorm.io/gorm/callbacks"
 	"gorm.io/gorm/clause"
 	"gorm.io/gorm/schema"
+
+	"github.com/cacheplugin/cacheplugin/internal/engine"
 )
 
 // The most templates that a builder keeps, and the longest shape of one.
@@ -27,19 +30,15 @@ const (
 // text, the same arguments, and the same clauses left on the statement.
 type builder struct {
 	mu        sync.RWMutex
-	templates map[templateKey]*template
-}
-
-type templateKey struct {
-	model *schema.Schema
-	dest  reflect.Type
-	shape string
+	templates map[string]*template // by shape
 }
 
 type template struct {
+	model      *schema.Schema // its address is in the shape, and must not be reused
 	sql        string
 	conditions []clause.Expression // what soft delete adds to WHERE
 	clauses    []namedClause       // the others that were added
+	plan       atomic.Pointer[engine.Statement]
 }
 
 type namedClause struct {
@@ -47,26 +46,26 @@ type namedClause struct {
 	clause.Clause
 }
 
-func (b *builder) build(db *gorm.DB) {
+// build returns the template that it repeated, if any.
+func (b *builder) build(db *gorm.DB) *template {
 	stmt := db.Statement
 	var buffer [256]byte
 	s := shape{vars: stmt.Vars}
 	text, ok := s.statement(buffer[:0], db)
 	if !ok || len(text) > maxShapeSize {
 		gormcallbacks.BuildQuerySQL(db)
-		return
+		return nil
 	}
-	dest := stmt.ReflectValue.Type()
 	b.mu.RLock()
-	t := b.templates[templateKey{stmt.Schema, dest, string(text)}]
+	t := b.templates[string(text)]
 	b.mu.RUnlock()
 	if t == nil {
 		vars, before := slices.Clone(s.vars), maps.Clone(stmt.Clauses)
 		gormcallbacks.BuildQuerySQL(db)
 		if db.Error == nil && reflect.DeepEqual(vars, stmt.Vars) {
-			b.learn(templateKey{stmt.Schema, dest, string(text)}, stmt, before, len(s.conditions))
+			b.learn(string(text), stmt, before, len(s.conditions))
 		}
-		return
+		return nil
 	}
 
 	stmt.SQL.WriteString(t.sql)
@@ -77,10 +76,19 @@ func (b *builder) build(db *gorm.DB) {
 	for i := range t.clauses {
 		stmt.Clauses[t.clauses[i].name] = t.clauses[i].Clause
 	}
+	return t
 }
 
-func (b *builder) learn(key templateKey, built *gorm.Statement, before map[string]clause.Clause, conditions int) {
-	t := &template{sql: built.SQL.String()}
+// planBy returns the plan of query, which t has built unless it is nil.
+func (t *template) planBy(e *engine.Engine, query string) *engine.Statement {
+	if t == nil {
+		return e.Plan(query)
+	}
+	return e.Replan(query, &t.plan)
+}
+
+func (b *builder) learn(key string, built *gorm.Statement, before map[string]clause.Clause, conditions int) {
+	t := &template{model: built.Schema, sql: built.SQL.String()}
 	for name, c := range built.Clauses {
 		if where, ok := c.Expression.(clause.Where); ok {
 			t.conditions = slices.Clone(where.Exprs[conditions:])
@@ -91,7 +99,7 @@ func (b *builder) learn(key templateKey, built *gorm.Statement, before map[strin
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.templates == nil || len(b.templates) >= maxTemplates { // literals make shapes without end
-		b.templates = map[templateKey]*template{}
+		b.templates = map[string]*template{}
 	}
 	b.templates[key] = t
 }
@@ -132,6 +140,7 @@ func (s *shape) statement(out []byte, db *gorm.DB) (_ []byte, ok bool) {
 		return nil, false
 	}
 	stmt, seen := db.Statement, 0
+	out = appendAddress(appendAddress(out, stmt.Schema), stmt.ReflectValue.Type())
 	out = appendFlags(appendName(out, stmt.Table), stmt.Unscoped, db.QueryFields)
 	for i, name := range [...]string{"WHERE", "ORDER BY", "LIMIT"} {
 		c, has := stmt.Clauses[name]
@@ -219,6 +228,10 @@ func (s *shape) comparison(out []byte, subject any, values []any) ([]byte, bool)
 	}
 	s.vars = append(s.vars, values...)
 	return binary.AppendUvarint(out, uint64(len(values))), true
+}
+
+func appendAddress(out []byte, pointer any) []byte {
+	return binary.LittleEndian.AppendUint64(out, uint64(reflect.ValueOf(pointer).Pointer()))
 }
 
 func appendName(out []byte, name string) []byte {

@@ -2,7 +2,8 @@ package callbacks
 
 import (
 	"context"
-	"reflect"
+	"sync"
+	"unsafe"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -45,10 +46,16 @@ func (o Option) after(stored any) Option {
 
 var noOptions engine.Options
 
+// untouched reports whether m is still its zero value. The first look into it would allocate.
+func untouched(m *sync.Map) bool {
+	type bytes [unsafe.Sizeof(*m)]byte
+	return *(*bytes)(unsafe.Pointer(m)) == bytes{}
+}
+
 func optionsOf(stmt *gorm.Statement) *engine.Options {
 	inContext := stmt.Context.Value(optionsKey{})
 	var inStatement any
-	if !reflect.ValueOf(&stmt.Settings).Elem().IsZero() { // the first look into a sync.Map allocates
+	if !untouched(&stmt.Settings) {
 		inStatement, _ = stmt.Settings.Load(optionsSetting)
 	}
 	if inContext == nil && inStatement == nil {

@@ -18,11 +18,12 @@ func (a *Adapter) query(b *builder, db *gorm.DB) {
 	if db.Error != nil {
 		return
 	}
-	if b.build(db); db.DryRun || db.Error != nil || refusesCompany(db) {
+	repeated := b.build(db)
+	if db.DryRun || db.Error != nil || refusesCompany(db) {
 		return
 	}
 	stmt := db.Statement
-	result, conn, err := a.read(stmt, stmt.ConnPool, stmt.SQL.String(), stmt.Vars)
+	result, conn, err := a.read(stmt, stmt.ConnPool, repeated, stmt.SQL.String(), stmt.Vars)
 	if err == nil && (conn != nil || result.Rest != nil || !fill(db, result.Rows)) {
 		var rows *sql.Rows
 		if conn != nil {
@@ -43,13 +44,13 @@ func (a *Adapter) query(b *builder, db *gorm.DB) {
 }
 
 // read answers a statement through the cache, or returns where to send it.
-func (a *Adapter) read(stmt *gorm.Statement, given gorm.ConnPool, query string, args []any) (result store.Result, _ gorm.ConnPool, _ error) {
+func (a *Adapter) read(stmt *gorm.Statement, given gorm.ConnPool, repeated *template, query string, args []any) (result store.Result, _ gorm.ConnPool, _ error) {
 	r, ctx := a.route(given), stmt.Context
 	e := r.pool.session.engine
 	if e == nil {
 		return store.Result{}, given, nil
 	}
-	q := a.newQuery(&r, stmt, e.Review(ctx, e.Plan(query)), args)
+	q := a.newQuery(&r, stmt, e.Review(ctx, repeated.planBy(e, query)), args)
 	if e.Observed() {
 		defer func() { e.Report(ctx, &q, result) }()
 	}
@@ -105,7 +106,7 @@ func (t *rowTap) read(query string, args []any) (store.Result, gorm.ConnPool, er
 		len(args) > 0 && args[len(args)-1] == 1 {
 		return store.Result{}, t.adapter.route(t.ConnPool).conn, nil
 	}
-	result, conn, err := t.adapter.read(t.stmt, t.ConnPool, query, args)
+	result, conn, err := t.adapter.read(t.stmt, t.ConnPool, nil, query, args)
 	if result.Origin == store.Filter && len(result.Rows.Header.Columns) == 0 { // the caller may ask for them
 		return store.Result{}, t.adapter.route(t.ConnPool).conn, nil
 	}

@@ -173,14 +173,28 @@ func keyPrefix(buffer []byte, digest *[32]byte, prepared bool, scope string) []b
 	return rowset.AppendText(out, scope)
 }
 
-// finishKey adds args to the text of a key, and hashes it.
+// maxOverlay is how much of a digest finishKey may write over. The other 160 bits
+// still tell digests apart.
+const maxOverlay = 12
+
+// finishKey adds args to the text of a key, which starts with a digest, and hashes it.
+// If the rest is short, it is laid over the digest instead, with its length.
 func finishKey(text []byte, args ...any) (key store.Key, ok bool) {
 	for _, arg := range args {
 		if text, ok = appendArgument(text, arg); !ok {
 			return key, false
 		}
 	}
-	return sha256.Sum256(text), true
+	rest := text[len(key):]
+	if len(rest) >= maxOverlay {
+		return sha256.Sum256(text), true
+	}
+	key = store.Key(text)
+	key[0] ^= byte(len(rest))
+	for i, b := range rest {
+		key[1+i] ^= b
+	}
+	return key, true
 }
 
 // detach copies args, so that a load can use them after the caller has returned.

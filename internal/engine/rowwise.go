@@ -29,7 +29,9 @@ type rowwiseRead struct {
 	slots     []store.Slot
 }
 
-func (e *Engine) readRowwise(ctx context.Context, q *Query) (store.Result, error) {
+func (e *Engine) readRowwise(ctx context.Context, given *Query) (store.Result, error) {
+	q := new(*given) // or every read's Query would escape to the heap
+	defer func() { given.Statement, given.bypassed = q.Statement, q.bypassed }()
 	if q.validKey != nil && q.Options.Priming == nil && !slices.ContainsFunc(q.Lookup.Params, q.keyIsValid) {
 		return q.knownEmpty(), nil
 	}
@@ -67,12 +69,12 @@ func (e *Engine) readRowwise(ctx context.Context, q *Query) (store.Result, error
 	if len(r.found) == 0 {
 		return q.empty(), nil
 	}
-	rows, ok := rowset.Concat(r.found[0].Header, r.found...)
+	rows, ok := rowset.Chain(r.found)
 	if !ok {
 		return r.asOneStatement(ctx, c)
 	}
 	q.remember(rows.Header)
-	return store.Result{Rows: &rows, Origin: r.origin}, nil
+	return store.Result{Rows: rows, Origin: r.origin}, nil
 }
 
 func (r *rowwiseRead) asOneStatement(ctx context.Context, c *catalog) (store.Result, error) {
@@ -100,10 +102,11 @@ func (r *rowwiseRead) fromMemory(ctx context.Context) bool {
 		}
 	}
 	lifetime, digest := r.lifetime(q), sha256.Sum256(prefix)
+	prefix = append(prefix[:0], digest[:]...)
 	r.found = make([]*rowset.Set, 0, count)
 	var keys []store.Key
 	for position, param := range lookup.Params {
-		key, ok := rowKey(prefix, &digest, q.Args[param])
+		key, ok := finishKey(prefix, q.Args[param])
 		if !ok {
 			return false
 		}
@@ -121,21 +124,6 @@ func (r *rowwiseRead) fromMemory(ctx context.Context) bool {
 	}
 	q.counters.memoryHits.Add(uint64(len(r.found)))
 	return true
-}
-
-// rowKey is finishKey without a hash for each row, where that can be avoided. A short
-// argument, which shows where it ends, is laid over the start of the prefix's digest;
-// the other 192 bits still tell prefixes apart.
-func rowKey(prefix []byte, digest *store.Key, arg any) (store.Key, bool) {
-	text, ok := appendArgument(prefix, arg)
-	if len(text)-len(prefix) > 8 {
-		return sha256.Sum256(text), ok
-	}
-	key := *digest
-	for i, b := range text[len(prefix):] {
-		key[i] ^= b
-	}
-	return key, ok
 }
 
 func (r *rowwiseRead) findSlots(ctx context.Context, keys []store.Key) (ok bool) {
@@ -158,6 +146,9 @@ func (r *rowwiseRead) findSlots(ctx context.Context, keys []store.Key) (ok bool)
 		r.slots = append(r.slots, r.slot(r.q, &keys[i], r.view, deps))
 	}
 	r.node.Settle(ctx)
+	if _, fenced := r.view.Version(r.slots[0].Deps); fenced {
+		r.noteWanted(r.slots[0].Deps...)
+	}
 	return true
 }
 
@@ -204,16 +195,15 @@ func (r *rowwiseRead) load(ctx context.Context) (result store.Result, done bool,
 	if err != nil {
 		return result, true, err
 	}
-	header := result.Rows.Header
 	if result.Rest != nil || result.Private {
-		rows, ok := rowset.Concat(header, append(r.found, result.Rows)...)
+		rows, ok := rowset.Chain(append(r.found, result.Rows))
 		if !ok {
 			if result.Rest != nil {
 				_ = result.Rest.Close() // the caller runs the whole statement instead
 			}
 			return store.Result{}, true, nil
 		}
-		return store.Result{Rows: &rows, Rest: result.Rest}, true, nil
+		return store.Result{Rows: rows, Rest: result.Rest}, true, nil
 	}
 
 	if result.Origin == store.Merged {
@@ -235,7 +225,7 @@ func (r *rowwiseRead) put(ctx context.Context, mark store.Mark, loaded *rowset.S
 		if _, twice := byKey[key]; twice || !ok { // an inheritance child can repeat a key
 			return
 		}
-		byKey[key], _ = rowset.Concat(header, &row) // a copy, so that it does not hold on to the others
+		byKey[key] = row.Clone()
 	}
 
 	priming := r.q.Options.Priming

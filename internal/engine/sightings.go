@@ -1,9 +1,10 @@
 package engine
 
 import (
-	"encoding/binary"
 	"sync/atomic"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
@@ -19,8 +20,9 @@ func (e *Engine) worthCaching(q *Query, key *store.Key) bool {
 	if q.misses.Load() < coldAfter || q.Options.Eager {
 		return true
 	}
-	fingerprint := binary.LittleEndian.Uint32(key[4:])
-	return e.sightings[binary.LittleEndian.Uint32(key[:])%uint32(len(e.sightings))].Swap(fingerprint) == fingerprint
+	hash := xxhash.Sum64(key[:])
+	fingerprint := uint32(hash >> 32)
+	return e.sightings[hash%uint64(len(e.sightings))].Swap(fingerprint) == fingerprint
 }
 
 // A load that is quicker than quickLoad costs about what asking Redis does. After

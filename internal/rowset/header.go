@@ -72,7 +72,7 @@ func NewHeader(columns []Column, likely *Header) *Header {
 }
 
 func decodeHeader(encoded string) (*Header, bool) {
-	r := Reader{rest: encoded}
+	r := Reader{data: encoded}
 	count := r.uvarint()
 	if count > uint64(len(encoded)) {
 		return nil, false

@@ -14,6 +14,7 @@ type Set struct {
 	Header *Header
 	Rows   int
 	data   string
+	links  []*Set // in place of data: see Chain
 }
 
 // None is a result with no columns and no rows.
@@ -66,7 +67,7 @@ func appendRow(out []byte, row []driver.Value, limit int) ([]byte, bool) {
 }
 
 // Reader returns a reader at the first value.
-func (s *Set) Reader() Reader { return Reader{rest: s.data} }
+func (s *Set) Reader() Reader { return Reader{data: s.data, links: s.links} }
 
 // Size is the length of the encoded rows.
 func (s *Set) Size() int { return len(s.data) }
@@ -76,11 +77,11 @@ func (s *Set) Each() iter.Seq[Set] {
 	return func(yield func(Set) bool) {
 		r := s.Reader()
 		for range s.Rows {
-			start := r.rest
+			start := r.at
 			for range s.Header.Columns {
 				r.Skip(r.Kind())
 			}
-			if !yield(Set{s.Header, 1, start[:len(start)-len(r.rest)]}) {
+			if !yield(Set{Header: s.Header, Rows: 1, data: s.data[start:r.at]}) {
 				return
 			}
 		}
@@ -96,22 +97,20 @@ func (s *Set) Value(column int) driver.Value {
 	return r.Value(r.Kind())
 }
 
-// Concat copies the rows of sets into one, or reports that their columns differ.
-func Concat(header *Header, sets ...*Set) (Set, bool) {
-	joined, size := Set{Header: header}, 0
+// Clone returns a copy of s that shares no memory with a larger set.
+func (s *Set) Clone() Set { return Set{Header: s.Header, Rows: s.Rows, data: strings.Clone(s.data)} }
+
+// Chain joins one or more sets with no copy, or reports that their columns differ.
+// The result is only for a Reader or a Replay.
+func Chain(sets []*Set) (*Set, bool) {
+	chain := &Set{Header: sets[0].Header, links: sets}
 	for _, s := range sets {
-		if s.Header != header && s.Header.encoded != header.encoded {
-			return Set{}, false
+		if s.Header != chain.Header && s.Header.encoded != chain.Header.encoded {
+			return nil, false
 		}
-		joined.Rows, size = joined.Rows+s.Rows, size+len(s.data)
+		chain.Rows += s.Rows
 	}
-	var data strings.Builder
-	data.Grow(size)
-	for _, s := range sets {
-		data.WriteString(s.data)
-	}
-	joined.data = data.String()
-	return joined, true
+	return chain, true
 }
 
 // SameRows reports whether two sets hold the same rows, in any order.
@@ -143,14 +142,14 @@ func Decode(encoded []byte, likely *Header) (Set, bool) {
 	if !ok {
 		header, ok = decodeHeader(string(encoded[n:][:size]))
 	}
-	r := Reader{rest: string(encoded[n:][size:])}
+	r := Reader{data: string(encoded[n:][size:])}
 	rows := r.uvarint()
-	if !ok || rows > uint64(len(r.rest)) {
+	if !ok || rows > uint64(len(r.rest())) {
 		return Set{}, false
 	}
-	set := Set{header, int(rows), r.rest}
+	set := Set{Header: header, Rows: int(rows), data: r.rest()}
 	for i := 0; i < set.Rows*len(header.Columns) && !r.broken; i++ {
 		r.Skip(r.Kind())
 	}
-	return set, !r.broken && r.rest == ""
+	return set, !r.broken && r.rest() == ""
 }

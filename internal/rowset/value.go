@@ -32,6 +32,9 @@ const (
 	zoneNamed
 )
 
+// timeSize is the seconds, the nanoseconds and the kind of zone.
+const timeSize = 8 + 4 + 1
+
 // zones are the named locations that this process's driver has returned.
 var zones sync.Map
 
@@ -95,41 +98,47 @@ func appendTime(out []byte, t time.Time) ([]byte, bool) {
 // A Reader walks the values of a [Set], row by row. After Kind, call the method
 // for that kind; Null, False and True have none.
 type Reader struct {
-	rest   string
+	data   string
+	at     int    // moving a pointer instead would cost a write barrier for each value
+	links  []*Set // what follows data
 	broken bool
 }
 
+func (r *Reader) rest() string { return r.data[r.at:] }
+
 func (r *Reader) take(n uint64) string {
-	if n > uint64(len(r.rest)) {
-		r.rest, r.broken = "", true
+	rest := r.rest()
+	if n > uint64(len(rest)) {
+		r.broken = true
 		return ""
 	}
-	taken := r.rest[:n]
-	r.rest = r.rest[n:]
-	return taken
+	r.at += int(n)
+	return rest[:n]
 }
 
 // Kind starts the next value.
 func (r *Reader) Kind() Kind {
-	if r.rest == "" {
-		r.broken = true
-		return Null
+	for r.at >= len(r.data) {
+		if len(r.links) == 0 {
+			r.broken = true
+			return Null
+		}
+		r.data, r.at, r.links = r.links[0].data, 0, r.links[1:]
 	}
-	kind := Kind(r.rest[0])
-	r.rest = r.rest[1:]
-	return kind
+	r.at++
+	return Kind(r.data[r.at-1])
 }
 
 // uvarint is binary.Uvarint for a string.
 func (r *Reader) uvarint() (n uint64) {
-	for i := 0; i < len(r.rest) && i < binary.MaxVarintLen64; i++ {
-		n |= uint64(r.rest[i]&0x7f) << (7 * i)
-		if r.rest[i] < 0x80 {
-			r.rest = r.rest[i+1:]
+	for shift := 0; r.at < len(r.data) && shift < 64; shift += 7 {
+		b := r.data[r.at]
+		r.at++
+		if n |= uint64(b&0x7f) << shift; b < 0x80 {
 			return n
 		}
 	}
-	r.rest, r.broken = "", true
+	r.broken = true
 	return 0
 }
 
@@ -153,12 +162,10 @@ func (r *Reader) Text() string { return r.take(r.uvarint()) }
 
 // Time reads a Time.
 func (r *Reader) Time() time.Time {
-	const size = 8 + 4 + 1
-	if len(r.rest) < size {
-		r.rest, r.broken = "", true
+	fixed := []byte(r.take(timeSize)) // read in place, not copied
+	if len(fixed) < timeSize {
 		return time.Time{}
 	}
-	fixed := []byte(r.take(size)) // read in place, not copied
 	t := time.Unix(int64(binary.LittleEndian.Uint64(fixed)), int64(binary.LittleEndian.Uint32(fixed[8:])))
 	switch fixed[12] {
 	case zoneUTC:
@@ -205,7 +212,11 @@ func (r *Reader) Skip(kind Kind) {
 	case String, Bytes:
 		r.Text()
 	case Time:
-		r.Time()
+		if rest := r.rest(); len(rest) >= timeSize && rest[timeSize-1] <= zoneLocal {
+			r.at += timeSize
+		} else { // its zone may be unknown here
+			r.Time()
+		}
 	default:
 		r.broken = true
 	}
