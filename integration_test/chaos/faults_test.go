@@ -50,6 +50,14 @@ var faults = []fault{
 		f.hold()
 		p.restart()
 	}},
+	{"one-killed-loading", func(f *fleet) {
+		p := f.victim()
+		p.toPostgres.Delay(25 * time.Millisecond) // so that it is likely to hold a mutex
+		time.Sleep(200 * time.Millisecond)
+		p.kill()
+		p.heal()
+		p.start(p.toRedis.Addr)
+	}},
 	{"one-killed", func(f *fleet) { f.victim().restart() }},
 	{"one-killed-in-outage", func(f *fleet) { f.everyLink((*testenv.Proxy).Hang); f.hold(); f.victim().restart() }},
 	{"one-paused", func(f *fleet) { f.victim().freeze(f.between(50*time.Millisecond, consistency.EpochLease)) }},
@@ -128,5 +136,7 @@ func (p *process) freeze(d time.Duration) freeze {
 	time.Sleep(d / 2) // the signal has taken effect
 	middle := clock()
 	time.Sleep(d / 2)
-	return freeze{p.number, middle, clock()}
+	stopped := freeze{p.number, middle, clock()}
+	p.stops = append(p.stops, stopped)
+	return stopped
 }

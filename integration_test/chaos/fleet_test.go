@@ -34,7 +34,8 @@ type fleet struct {
 	otherRedis *testenv.Redis
 	processes  []*process
 	history    *history
-	freezes    []freeze
+	stops      []freeze
+	freezes    []freeze // the stops that outlasted a fence
 	lives      int64
 	complaints bytes.Buffer // what the processes that have ended wrote to standard error
 }

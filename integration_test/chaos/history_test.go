@@ -126,14 +126,14 @@ func (h *history) settle(events []event) []event {
 	return events
 }
 
-// A freeze is a process that was stopped for longer than its fences last.
+// A freeze is a process that was stopped.
 type freeze struct {
 	process      int16
 	began, ended time.Duration
 }
 
 // excuse drops the reads that the guarantee leaves out: those of a register between
-// the thaw of a writer that was frozen in mid-write and the return of that write.
+// the thaw of a writer that was frozen past its fence and the return of that write.
 func (f freeze) excuse(events []event) []event {
 	at := slices.IndexFunc(events, func(e event) bool {
 		return e.kind == write && e.process == f.process && e.began < f.began && e.ended > f.ended

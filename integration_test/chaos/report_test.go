@@ -36,6 +36,11 @@ func (f *fleet) reportLoad() {
 		calls/calm.Seconds()/float64(*processes), micros/calls, 100*micros/float64(calm.Microseconds()))
 }
 
+// wasStopped reports whether a call's own process was paused under it.
+func (f *fleet) wasStopped(e event) bool {
+	return slices.ContainsFunc(f.stops, func(s freeze) bool { return s.process == e.process && e.began < s.ended && s.began < e.ended })
+}
+
 // reportTimes prints what callers felt of each kind of fault. It asserts nothing,
 // because times depend on the machine.
 func (f *fleet) reportTimes(episodes []episode) {
@@ -49,7 +54,7 @@ func (f *fleet) reportTimes(episodes []episode) {
 	for _, events := range f.history.byRegister {
 		for _, e := range events {
 			at := sort.Search(len(episodes), func(i int) bool { return episodes[i].ended > e.ended })
-			if at == len(episodes) || e.began < episodes[0].began {
+			if at == len(episodes) || e.began < episodes[0].began || f.wasStopped(e) {
 				continue
 			}
 			switch worst, took := &byEpisode[at], e.ended-e.began; e.kind {

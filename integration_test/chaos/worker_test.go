@@ -27,6 +27,7 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/cacheplugin/cacheplugin"
+	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 // workerVariable holds the orders of a test binary that is run as a worker.
@@ -100,6 +101,9 @@ func work(encoded string) error {
 
 func (w *worker) connect() error {
 	logging.Disable()
+	if w.Mode%4 == 3 { // as in a rolling deploy
+		store.Format += " and later"
+	}
 	config, err := pgx.ParseConfig(w.DSN)
 	if err != nil {
 		return err
