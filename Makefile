@@ -45,12 +45,14 @@ chaos-mutants:
 	@scripts/install.sh postgresql redis-server
 	integration_test/chaos/mutants.sh
 
-FLEET_FAULTS := -chaos.faults=3 -chaos.only=redis-flushed,one-cut-off,redis-hung
+# The pause keeps two cores from saturating.
+FLEET := -chaos.processes=50 -chaos.pause=1s -chaos.repeats=5 -chaos.calm=20s -chaos.faults=6 \
+	-chaos.only=redis-hung,redis-refused,redis-flushed,redis-values-corrupt,one-cut-off,one-killed-loading
 
 chaos-fleet:
 	@scripts/install.sh postgresql redis-server
-	$(CHAOS) -chaos.processes=50 -chaos.pause=500ms -chaos.repeats=5 -chaos.calm=5s $(FLEET_FAULTS)
-	$(CHAOS) -chaos.processes=50 -chaos.pause=500ms -chaos.repeats=5 -chaos.calm=5s $(FLEET_FAULTS) -chaos.rtt=2ms
+	$(CHAOS) $(FLEET)
+	$(CHAOS) $(FLEET) -chaos.rtt=2ms
 
 .PHONY: storm
 storm: servers

@@ -105,9 +105,9 @@ func (w *tableWarming) run(ctx context.Context, size int, options *WarmOptions) 
 	}
 }
 
-// loadPatiently keeps one slow reply from Redis from ending a long warm-up.
+// loadPatiently keeps one slow reply from Redis, or a passing fence, from ending a long warm-up.
 func (w *tableWarming) loadPatiently(ctx context.Context, ids []any) error {
-	const attempts, pause = 3, 250 * time.Millisecond
+	const attempts, pause = 12, 250 * time.Millisecond
 	for attempt := 1; ; attempt++ {
 		if err := w.load(ctx, ids); err == nil || attempt == attempts || ctx.Err() != nil {
 			return err

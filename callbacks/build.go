@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"gorm.io/gorm"
@@ -38,7 +37,7 @@ type template struct {
 	sql        string
 	conditions []clause.Expression // what soft delete adds to WHERE
 	clauses    []namedClause       // the others that were added
-	plan       atomic.Pointer[engine.Statement]
+	number     int
 }
 
 type namedClause struct {
@@ -84,7 +83,7 @@ func (t *template) planBy(e *engine.Engine, query string) *engine.Statement {
 	if t == nil {
 		return e.Plan(query)
 	}
-	return e.Replan(query, &t.plan)
+	return e.PlanNumbered(query, t.number)
 }
 
 func (b *builder) learn(key string, built *gorm.Statement, before map[string]clause.Clause, conditions int) {
@@ -101,6 +100,7 @@ func (b *builder) learn(key string, built *gorm.Statement, before map[string]cla
 	if b.templates == nil || len(b.templates) >= maxTemplates { // literals make shapes without end
 		b.templates = map[string]*template{}
 	}
+	t.number = len(b.templates)
 	b.templates[key] = t
 }
 

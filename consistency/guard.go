@@ -30,6 +30,7 @@ type Guard struct {
 	node        *Node
 	scope       scope
 	deleteDelay string
+	brief       bool   // its commit follows at once, so it may borrow a standing fence
 	fence       *fence // nil if none was asked for
 
 	// Covered by keeper.mu.
@@ -69,7 +70,7 @@ func (n *Node) protect(ctx context.Context, changes *Changes, basis Stamp, delet
 	n.invalidations.Add(1)
 	deadline := began + protectLimit
 	for {
-		g := &Guard{node: n, scope: changes.scope, deleteDelay: deleteDelay}
+		g := &Guard{node: n, scope: changes.scope, deleteDelay: deleteDelay, brief: own != nil}
 		err := g.acquire(ctx, changes, basis, deadline)
 		if err == nil {
 			return g, nil

@@ -131,7 +131,7 @@ func (k *keeper) fences() (fences []*fence) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for g := range k.guards {
-		if g.fenced() {
+		if g.fenced() && (len(fences) == 0 || g.fence != fences[0]) {
 			fences = append(fences, g.fence)
 		}
 	}

@@ -41,7 +41,8 @@ func (n *Node) Stand(ctx context.Context, tables []Tag) {
 func (n *Node) Stands(changes *Changes) bool { return n.keeper.standing.Load().covers(changes) }
 
 func (s *standing) covers(changes *Changes) bool {
-	return s != nil && s.tables.Covers(changes) && time.Duration(s.fence.expires.Load())-now() >= fenceMargin
+	// A borrower needs some slack, or one late renewal would have it close the cache.
+	return s != nil && s.tables.Covers(changes) && time.Duration(s.fence.expires.Load())-now() >= fenceMargin+RenewEvery
 }
 
 // borrowFence makes the standing fence the guard's, if that covers changes. It takes
@@ -53,7 +54,7 @@ func (s *standing) covers(changes *Changes) bool {
 //	COMMIT, on its old catalog
 func (g *Guard) borrowFence(ctx context.Context, changes *Changes) *opening {
 	s := g.node.keeper.standing.Load()
-	if !s.covers(changes) {
+	if !g.brief || !s.covers(changes) {
 		return nil
 	}
 	view, ok := g.node.View(ctx)

@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin"
+	"github.com/cacheplugin/cacheplugin/internal/testenv"
 )
 
 func skipOrders(s *setup) { s.Tables = []cacheplugin.Table{{Model: &Order{}, Skip: true}} }
@@ -32,8 +33,10 @@ func stand(in *instance) { raiseUntil(in, func(standing bool) bool { return stan
 func TestWritesToATableThatNobodyCaches(t *testing.T) {
 	// In each pair, a skips the orders. b would cache them if it read them.
 	start := func(t *testing.T) *pair {
-		p := newPair(t)
-		p.a = p.start(skipOrders)
+		p := &pair{redis: testenv.StartRedis(t)}
+		p.world = worldOn(t, testenv.Database(t), p.redis.Addr)
+		p.stock()
+		p.a, p.b = p.start(skipOrders), p.start()
 		warm(p.b, byID[User](1))
 		warm(p.b, byID[Order](1))
 		stand(p.a)
@@ -63,6 +66,21 @@ func TestWritesToATableThatNobodyCaches(t *testing.T) {
 				}
 				hits++
 				return hits > 200
+			})
+		},
+		"give way to a warm-up": func(t *testing.T) {
+			p := start(t)
+			warmer, warmed := p.start(), make(chan error, 1)
+			go func() { warmed <- warmer.cache.Warm(t.Context(), &Order{}, cacheplugin.WarmOptions{}) }()
+			raiseUntil(p.a, func(bool) bool { return len(warmed) > 0 })
+			require.NoError(t, <-warmed)
+			hit(p.start(), byID[Order](2))
+		},
+		"give way to a copy that may be stale": func(t *testing.T) {
+			p := start(t)
+			raiseUntil(p.a, func(standing bool) bool {
+				ask(p.b.Clauses(cacheplugin.AllowStale(time.Hour)), byID[Order](1))
+				return !standing
 			})
 		},
 		"leave the table cacheable when they stop": func(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -62,6 +63,13 @@ func newFleet(t *testing.T) *fleet {
 		otherRedis: testenv.StartRedis(t),
 		history:    newHistory(),
 	}
+	var probing sync.WaitGroup // this process has the proxies, so its delays are everyone's
+	probing.Go(func() {
+		for t.Context().Err() == nil {
+			f.history.add(nap(20 * time.Millisecond))
+		}
+	})
+	t.Cleanup(probing.Wait)
 	pool, _ := testenv.Open(t, f.postgres.DSN)
 	db, err := gorm.Open(postgres.New(postgres.Config{Conn: pool}))
 	require.NoError(t, err)
@@ -91,6 +99,9 @@ func (p *process) start(redisAddr string) {
 	require.NoError(p.t, err)
 	command := exec.Command(binary)
 	command.Env = append(os.Environ(), workerVariable+"="+string(encoded), "GORACE=halt_on_error=1")
+	if *processes > 8 { // or their idle threads would take most of a small machine
+		command.Env = append(command.Env, "GOMAXPROCS=1")
+	}
 	command.Stderr = &p.stderr
 	p.input, err = command.StdinPipe()
 	require.NoError(p.t, err)

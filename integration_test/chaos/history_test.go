@@ -33,7 +33,7 @@ const (
 	attempt    // a write that is about to begin
 	write
 	failure
-	usage // key is the number of goroutines, and value the live heap
+	usage // key is the number of goroutines, value the live heap, and the times those of a late wake-up
 )
 
 // An event is what a worker reports.
@@ -70,6 +70,7 @@ type history struct {
 	byRegister [registers + 1][]event
 	unanswered map[int64]event // attempts, by value
 	failures   []event
+	lateWakes  []event
 	latestLife int64 // of the processes that have begun a write
 	counts     [usage + 1]int
 	lastHit    map[int16]time.Duration
@@ -92,7 +93,9 @@ func (h *history) add(e event) {
 		h.failures = append(h.failures, e)
 		return
 	case usage:
-		h.lastUsage[e.process] = e
+		if h.lastUsage[e.process] = e; e.ended-e.began > 5*time.Millisecond {
+			h.lateWakes = append(h.lateWakes, e)
+		}
 		return
 	case write:
 		delete(h.unanswered, e.value)

@@ -46,12 +46,14 @@ func (f *fleet) wasStopped(e event) bool {
 func (f *fleet) reportTimes(episodes []episode) {
 	const slowRead, stall = 50 * time.Millisecond, time.Second
 	type felt struct {
-		read, write time.Duration
-		slowReads   int
-		stalls      map[int16]int
+		read, write, late time.Duration
+		slowReads         int
+		stalls            map[int16]int
 	}
 	byEpisode := make([]felt, len(episodes))
-	for _, events := range f.history.byRegister {
+	f.history.mu.Lock()
+	defer f.history.mu.Unlock()
+	for _, events := range append(f.history.byRegister[:], f.history.lateWakes) {
 		for _, e := range events {
 			at := sort.Search(len(episodes), func(i int) bool { return episodes[i].ended > e.ended })
 			if at == len(episodes) || e.began < episodes[0].began || f.wasStopped(e) {
@@ -62,6 +64,8 @@ func (f *fleet) reportTimes(episodes []episode) {
 				if worst.read = max(worst.read, took); took > slowRead {
 					worst.slowReads++
 				}
+			case usage:
+				worst.late = max(worst.late, took)
 			case write:
 				if worst.write = max(worst.write, took); took > stall {
 					if worst.stalls == nil {
@@ -74,15 +78,16 @@ func (f *fleet) reportTimes(episodes []episode) {
 	}
 
 	type column struct {
-		reads, writes, resumes []time.Duration
-		slowReads              []int
-		stalls                 int
+		reads, writes, resumes, lates []time.Duration
+		slowReads                     []int
+		stalls                        int
 	}
 	byFault := map[string]column{}
 	for i, e := range episodes {
 		c, worst := byFault[e.name], byEpisode[i]
 		c.reads, c.writes = append(c.reads, worst.read), append(c.writes, worst.write)
 		c.resumes, c.slowReads = append(c.resumes, e.resumed-e.healed), append(c.slowReads, worst.slowReads)
+		c.lates = append(c.lates, worst.late)
 		for _, stalls := range worst.stalls {
 			c.stalls = max(c.stalls, stalls)
 		}
@@ -91,14 +96,14 @@ func (f *fleet) reportTimes(episodes []episode) {
 
 	var out strings.Builder
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "fault\ttimes\tslowest read\treads over 50 ms\tslowest write\tstalls of a process\thits resume")
+	fmt.Fprintln(table, "fault\ttimes\tslowest read\treads over 50 ms\tslowest write\tstalls of a process\thits resume\tlatest wake-up")
 	spread := func(times []time.Duration) string {
 		return fmt.Sprintf("%d / %d", median(times).Milliseconds(), slices.Max(times).Milliseconds())
 	}
 	for _, name := range slices.Sorted(maps.Keys(byFault)) {
 		c := byFault[name]
-		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%s\t%d\t%s\n",
-			name, len(c.reads), spread(c.reads), median(c.slowReads), spread(c.writes), c.stalls, spread(c.resumes))
+		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%s\t%d\t%s\t%s\n",
+			name, len(c.reads), spread(c.reads), median(c.slowReads), spread(c.writes), c.stalls, spread(c.resumes), spread(c.lates))
 	}
 	require.NoError(f.t, table.Flush())
 	f.t.Logf("times in ms, as median / worst over the injections:\n%s", &out)

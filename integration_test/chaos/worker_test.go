@@ -213,10 +213,19 @@ func (w *worker) write(random *rand.Rand) {
 
 func (w *worker) sample(ctx context.Context) {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+	for ctx.Err() == nil {
+		e := nap(100 * time.Millisecond)
 		metrics.Read(heap)
-		w.report(event{kind: usage, key: int32(runtime.NumGoroutine()), value: int64(heap[0].Value.Uint64())})
+		e.key, e.value = int32(runtime.NumGoroutine()), int64(heap[0].Value.Uint64())
+		w.report(e)
 	}
+}
+
+// nap returns how much longer than d a sleep lasted, which is the machine's doing.
+func nap(d time.Duration) event {
+	due := clock() + d
+	time.Sleep(d)
+	return event{kind: usage, process: -1, began: due, ended: clock()}
 }
 
 func (w *worker) fail(e event, err error) {

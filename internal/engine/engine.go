@@ -157,7 +157,7 @@ func (e *Engine) notReady(ctx context.Context) string {
 	}
 	for _, f := range c.filters {
 		if !f.Ready(view) {
-			e.noteWanted(consistency.Dependency{Table: f.table.Tag})
+			e.meetsFence(view, []consistency.Dependency{{Table: f.table.Tag}})
 			return "the filter on " + f.table.Name + " is being built"
 		}
 	}

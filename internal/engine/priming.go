@@ -20,7 +20,7 @@ type Priming struct {
 	Spellings []string // as the lookups do
 
 	Done bool  // set if the read was answered row by row
-	Err  error // why Redis did not take them
+	Err  error // why they were not stored
 }
 
 // spellings returns the lookups that the read primes.

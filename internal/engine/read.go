@@ -63,7 +63,7 @@ func (e *Engine) Read(ctx context.Context, q *Query) (store.Result, error) {
 	}
 
 	lifetime := e.lifetime(q)
-	view, c, ok := e.current(ctx)
+	view, c, ok := e.currentFor(ctx, true)
 	switch {
 	case !ok && entry != nil && !e.config.Shadow && entry.Judge(false, e.node.Now(), &lifetime) == store.Stale:
 		q.counters.staleHits.Add(1)
@@ -171,20 +171,18 @@ func (e *Engine) fetch(ctx context.Context, q *Query, key *store.Key, view consi
 
 // fenced reports whether a commit to deps is under way, other than one of ours that has ended.
 func (e *Engine) fenced(ctx context.Context, view consistency.View, deps []consistency.Dependency) bool {
-	_, fenced := view.Version(deps)
-	if fenced && e.node.Settle(ctx) {
-		_, fenced = view.Version(deps)
+	if _, fenced := view.Version(deps); !fenced {
+		return false
 	}
-	if fenced {
-		e.noteWanted(deps...)
-	}
-	return fenced
+	e.node.Settle(ctx)
+	return e.meetsFence(view, deps)
 }
 
 // serve finishes a hit.
 func (e *Engine) serve(ctx context.Context, q *Query, key *store.Key, view consistency.View, hit store.Result) (store.Result, error) {
 	q.countHit(hit.Origin, hit.State)
 	if hit.State != store.Fresh {
+		e.meetsFence(view, hit.Entry.Deps)
 		e.refresh(ctx, *q, *key, view, hit.Entry)
 	}
 	if e.verifies() && (hit.State != store.Stale || e.config.Shadow) {

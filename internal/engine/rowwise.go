@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"database/sql/driver"
+	"errors"
 	"slices"
 
 	"github.com/cacheplugin/cacheplugin/consistency"
@@ -35,7 +37,7 @@ func (e *Engine) readRowwise(ctx context.Context, given *Query) (store.Result, e
 	if q.validKey != nil && q.Options.Priming == nil && !slices.ContainsFunc(q.Lookup.Params, q.keyIsValid) {
 		return q.knownEmpty(), nil
 	}
-	view, c, ok := e.current(ctx)
+	view, c, ok := e.currentFor(ctx, true)
 	if !ok {
 		return e.bypass(ctx, q, Closed)
 	}
@@ -146,8 +148,9 @@ func (r *rowwiseRead) findSlots(ctx context.Context, keys []store.Key) (ok bool)
 		r.slots = append(r.slots, r.slot(r.q, &keys[i], r.view, deps))
 	}
 	r.node.Settle(ctx)
-	if _, fenced := r.view.Version(r.slots[0].Deps); fenced {
-		r.noteWanted(r.slots[0].Deps...)
+	whole := []consistency.Dependency{{Table: lookup.Table.Tag, Keys: consistency.Keys{Column: lookup.Column.Tag}}}
+	if r.meetsFence(r.view, whole) && r.q.Options.Priming != nil {
+		r.q.Options.Priming.Err = errors.New("the whole table is being written")
 	}
 	return true
 }
@@ -248,6 +251,6 @@ func (r *rowwiseRead) put(ctx context.Context, mark store.Mark, loaded *rowset.S
 	}
 	err := r.store.Put(ctx, slots, sets, mark, priming != nil)
 	if priming != nil {
-		priming.Err = err
+		priming.Err = cmp.Or(priming.Err, err)
 	}
 }

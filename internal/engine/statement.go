@@ -51,10 +51,12 @@ type Statement struct {
 // Plan returns the statement for a text under the last catalog.
 func (e *Engine) Plan(sql string) *Statement { return e.planUnder(e.catalog.Load(), sql) }
 
-// Replan is Plan for a caller who remembers the statement that it got last.
-func (e *Engine) Replan(sql string, last *atomic.Pointer[Statement]) *Statement {
-	c, st := e.catalog.Load(), last.Load()
-	if st == nil || st.catalog != c {
+// PlanNumbered is Plan for a caller who numbers its texts, which saves hashing them.
+func (e *Engine) PlanNumbered(sql string, number int) *Statement {
+	c := e.catalog.Load()
+	last := &c.numbered[number%len(c.numbered)]
+	st := last.Load()
+	if st == nil || st.SQL != sql {
 		st = e.planUnder(c, sql)
 		last.Store(st)
 	}

@@ -24,10 +24,15 @@ const (
 // wanted is the note that a read of table has met a fence.
 func wanted(table consistency.Tag) consistency.Tag { return table.Sub("") }
 
-func (e *Engine) noteWanted(deps ...consistency.Dependency) {
-	for _, dep := range deps {
-		e.attempts.noteTag(wanted(dep.Table))
+// meetsFence reports whether a commit to deps is under way, and if so leaves the note.
+func (e *Engine) meetsFence(view consistency.View, deps []consistency.Dependency) bool {
+	_, fenced := view.Version(deps)
+	if fenced {
+		for _, dep := range deps {
+			e.attempts.noteTag(wanted(dep.Table))
+		}
 	}
+	return fenced
 }
 
 // countUnread counts a commit that writes only to tables which this process does not cache.

@@ -77,7 +77,7 @@ func (k *keptQuery) step(ctx context.Context) time.Duration {
 		return 0
 	}
 	due := view.Now() >= k.due
-	if _, fenced := view.Version(k.deps); fenced || !due && view.Valid(k.stamp, k.deps) {
+	if k.meetsFence(view, k.deps) || !due && view.Valid(k.stamp, k.deps) {
 		return 0
 	}
 	trail, stamp, notBefore := &Trail{maxAge: k.every}, view.Stamp(), consistency.Time(0)

@@ -189,7 +189,11 @@ func (p *Proxy) forward(l *link, from, to *net.TCPConn, inspectLocked func(*link
 
 // awaitDelivery reports whether the link is still up once a packet may pass.
 func (p *Proxy) awaitDelivery(ctx context.Context, due time.Time) bool {
-	if wait := time.Until(due); wait > 0 && wait < time.Millisecond { // Go's timers would take a whole one
+	p.mu.Lock()
+	// Go's timers would take a whole millisecond. The system call holds up other links.
+	precise := p.delay < time.Millisecond
+	p.mu.Unlock()
+	if wait := time.Until(due); wait > 0 && wait < time.Millisecond && precise {
 		timeout := unix.NsecToTimeval(int64(wait))
 		_, _ = unix.Select(0, nil, nil, nil, &timeout)
 	} else if wait > 0 {
