@@ -59,7 +59,8 @@ type Config struct {
 	MaxLoads int
 	// LockWait is how long a caller waits for another's load before it loads for itself: 5 seconds.
 	LockWait time.Duration
-	// RedisTimeout is how long a read waits for Redis, whatever the client's own timeouts: 100 ms.
+	// RedisTimeout is how long a read waits for Redis, whatever the client's own timeouts,
+	// and for the mutex of a process that has fallen silent: 100 ms.
 	RedisTimeout time.Duration
 
 	// Shadow answers every read from the database, and counts in [Stats] what the

@@ -17,7 +17,7 @@ type Filter struct {
 
 	current       atomic.Pointer[snapshot] // nil until the first build or load
 	demand        chan struct{}            // holds a token if there was a lookup since the keeper last looked
-	builds, loads atomic.Uint64
+	builds, loads atomic.Uint64            // snapshots scanned for, and taken over; only tests read them
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -83,25 +83,6 @@ func (f *Filter) Absent(ctx context.Context, view consistency.View, values []con
 func (f *Filter) Ready(view consistency.View) bool {
 	wait.Wake(f.demand)
 	return f.serves(view, f.current.Load())
-}
-
-// Status describes a filter's current snapshot, and counts its work.
-type Status struct {
-	Keys      int       // that the scan found
-	Bytes     int       // that the bits take
-	Placement Placement // InProcess if Redis could not take them
-	Builds    uint64    // snapshots that this process scanned for
-	Loads     uint64    // snapshots that it took over from another
-}
-
-// Status returns the filter's state and counters.
-func (f *Filter) Status() Status {
-	status := Status{Placement: f.config.Placement}
-	if current := f.current.Load(); current != nil {
-		status = Status{Keys: int(current.Keys), Bytes: int(current.Bytes), Placement: current.placement}
-	}
-	status.Builds, status.Loads = f.builds.Load(), f.loads.Load()
-	return status
 }
 
 // Close cancels a build that is under way and waits for it. It may be called again.

@@ -78,7 +78,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	n.running.Go(func() { n.follower.run(n.lifetime) })
 	n.running.Go(func() { n.keeper.run(n.lifetime) })
-	n.Wake()
+	n.keeper.use(now())
 	return n, nil
 }
 
@@ -93,11 +93,9 @@ func (n *Node) Close(ctx context.Context) {
 	n.running.Wait()
 }
 
-// Wake has the epoch lease renewed ahead of a commit that is likely to come.
-func (n *Node) Wake() { n.keeper.use(now()) }
-
-// Prepare is Wake, and then waits for that renewal as a read would. Call it before
-// a transaction takes its connection, which the renewal may need too.
+// Prepare has the epoch lease renewed ahead of a commit that is likely to come, and
+// waits for that as a read would. Call it before a transaction takes its connection,
+// which the renewal may need too.
 func (n *Node) Prepare(ctx context.Context) { n.keeper.leaseFor(ctx, now()) }
 
 // Invalidate reports changes that are committed already. When it returns, no

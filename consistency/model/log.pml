@@ -9,6 +9,7 @@
  *
  * Timers count down together. One entry and one load are enough, since a stale
  * hit involves no more. The second delete is left out: it only invalidates more.
+ * So are standing fences: one that is borrowed has been through the same steps.
  */
 #define READ_LEASE 1
 #define WRITES     2

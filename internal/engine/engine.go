@@ -16,8 +16,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/wait"
 )
 
-// ErrClosed reports a call that needs a cache which has been closed.
-var ErrClosed = errors.New("cacheplugin: the cache has been closed")
+var errClosed = errors.New("cacheplugin: the cache has been closed")
 
 // An Engine is the cache of one database.
 type Engine struct {
@@ -135,7 +134,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 			return nil
 		}
 		if e.closed.Load() {
-			return ErrClosed
+			return errClosed
 		}
 		if wait.Sleep(ctx, 5*time.Millisecond) != nil {
 			return fmt.Errorf("cacheplugin: not ready: %s: %w", waitingFor, ctx.Err())

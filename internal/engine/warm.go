@@ -32,7 +32,7 @@ func (e *Engine) Reload(ctx context.Context) (func(*Options), error) {
 			e.node.Settle(ctx)
 			return func(o *Options) { o.Eager, o.NotBefore = true, view.Now() }, nil
 		case e.closed.Load():
-			return nil, ErrClosed
+			return nil, errClosed
 		case time.Now().After(giveUp):
 			return nil, fmt.Errorf("cacheplugin: the cache is not serving: %s", e.notReady(ctx))
 		}

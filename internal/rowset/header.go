@@ -49,8 +49,8 @@ func describe(types []*sql.ColumnType) []Column {
 	return columns
 }
 
-// NewHeader returns the header of columns, which is likely if that has the same ones.
-func NewHeader(columns []Column, likely *Header) *Header {
+// newHeader returns the header of columns, which is likely if that has the same ones.
+func newHeader(columns []Column, likely *Header) *Header {
 	if likely != nil && slices.Equal(likely.Columns, columns) {
 		return likely
 	}

@@ -18,7 +18,7 @@ type Set struct {
 }
 
 // None is a result with no columns and no rows.
-var None = &Set{Header: NewHeader(nil, nil)}
+var None = &Set{Header: newHeader(nil, nil)}
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
@@ -26,7 +26,7 @@ var buffers = sync.Pool{New: func() any { return new([]byte) }}
 // closes source and rest is nil. Otherwise rest yields the remaining rows, or the
 // error that ended them, and must be closed.
 func Read(source Source, limit int, likely *Header) (set Set, rest Source) {
-	set.Header = NewHeader(source.Columns(), likely)
+	set.Header = newHeader(source.Columns(), likely)
 	if set.Header.encoded == "" {
 		return set, source
 	}
