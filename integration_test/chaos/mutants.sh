@@ -20,28 +20,38 @@ change() {
 	replaced="$replaced, \"$PWD/$1\": \"$mutant\""
 }
 
-# without RULE CHAOS-FLAGS... runs the test with the changes since the last call.
+# expect OUTCOME PATTERN CHAOS-FLAGS... runs the test with the changes since the last call.
+expect() {
+	outcome=$1 pattern=$2
+	shift 2
+	echo "{\"Replace\": {${replaced#,}}}" >"$work/overlay.json"
+	replaced=
+	case $outcome in *"$only"*) ;; *) return ;; esac
+	go test -overlay "$work/overlay.json" -vet=off -count=1 -v ./integration_test/chaos -run '^TestChaos$' "$@" >"$work/out" 2>&1 || true
+	if grep -q "$pattern" "$work/out"; then
+		echo "ok   $outcome"
+	else
+		cat "$work/out"
+		echo "FAIL expected $outcome" >&2
+		status=1
+	fi
+}
+
+# without RULE CHAOS-FLAGS...
 without() {
 	rule=$1
 	shift
-	echo "{\"Replace\": {${replaced#,}}}" >"$work/overlay.json"
-	replaced=
-	case $rule in *"$only"*) ;; *) return ;; esac
-	go test -overlay "$work/overlay.json" -vet=off -count=1 -v ./integration_test/chaos -run '^TestChaos$' "$@" >"$work/out" 2>&1 || true
-	if grep -q 'stale read among' "$work/out"; then
-		echo "ok   a stale read without $rule"
-	else
-		cat "$work/out"
-		echo "FAIL no stale read without $rule" >&2
-		status=1
-	fi
+	expect "a stale read without $rule" 'stale read among' "$@"
 }
 
 change consistency/mirror.go 's/uint64(fences)<<seqBits/0/'
 without 'the fence' -chaos.faults=0 -chaos.calm=15s -chaos.pause=2ms -chaos.keys=2 -chaos.processes=2 -chaos.rtt=1ms
 
 # On a busy machine a commit outlasts a real read lease, wait or no wait.
-change consistency/follower.go 's/ReadLease = /ReadLease = 30 * /'
+longer='s/ReadLease = /ReadLease = 30 * /'
+change consistency/follower.go "$longer"
+expect 'no stale read with a longer lease and the lease wait' '^ok' -chaos.faults=0 -chaos.calm=10s -chaos.keys=8
+change consistency/follower.go "$longer"
 change consistency/guard.go 's/if opened.knownAt > now()/if false/'
 without 'the lease wait' -chaos.faults=0 -chaos.calm=10s -chaos.keys=8
 
