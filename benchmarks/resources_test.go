@@ -11,19 +11,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cacheplugin/cacheplugin"
-	"github.com/cacheplugin/cacheplugin/repository"
 )
 
 // cacheKeys has an instance cache the ids from 1 to n, each as an entry of its own.
 func cacheKeys(b *testing.B, in *instance, n int) {
-	members, err := repository.New[Member, int64](in.db)
-	require.NoError(b, err)
 	ids := make([]int64, 1000)
 	for done := 0; done < n; done += len(ids) {
 		for i := range ids {
 			ids[i] = int64(done + i + 1)
 		}
-		_, err := members.GetMany(b.Context(), ids)
+		_, err := in.members.GetMany(b.Context(), ids)
 		require.NoError(b, err)
 	}
 }

@@ -24,6 +24,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/internal/testenv"
+	"github.com/cacheplugin/cacheplugin/repository"
 )
 
 // A lab is a PostgreSQL with stock durability, and a Redis.
@@ -63,6 +64,8 @@ type instance struct {
 	client *redis.Client
 	aside  bool
 	cache  *cacheplugin.Plugin
+
+	members *repository.Repository[Member, int64]
 }
 
 func (l *lab) plain() *side { return &side{name: "plain", lab: l, install: func(*instance) {}} }
@@ -129,6 +132,8 @@ func (s *side) open(b *testing.B) {
 		l.b.Cleanup(func() { require.NoError(l.b, errors.Join(pool.Close(), in.client.Close())) })
 		in.db = openGORM(b, pool)
 		s.install(in)
+		in.members, err = repository.New[Member, int64](in.db)
+		require.NoError(b, err)
 		s.instances = append(s.instances, in)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin"
-	"github.com/cacheplugin/cacheplugin/repository"
 )
 
 func (c *caller) popularID() int64 { return int64(c.zipf.Uint64()) + 1 }
@@ -47,15 +46,11 @@ func mix(writes float64) func(*caller) error {
 }
 
 func getMany(c *caller) error {
-	members, err := repository.New[Member, int64](c.db)
-	if err != nil {
-		return err
-	}
 	ids := make([]int64, 100)
 	for i := range ids {
 		ids[i] = c.Int64N(20)*500 + int64(i) + 1
 	}
-	_, err = members.GetMany(c.db.Statement.Context, ids)
+	_, err := c.members.GetMany(c.db.Statement.Context, ids)
 	return err
 }
 

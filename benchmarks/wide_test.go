@@ -13,7 +13,6 @@ import (
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/bloomsync"
 	"github.com/cacheplugin/cacheplugin/internal/testenv"
-	"github.com/cacheplugin/cacheplugin/repository"
 )
 
 // few keeps a workload to keys that one round is enough to warm.
@@ -28,13 +27,7 @@ func BenchmarkReads(b *testing.B) {
 	members := func(c *caller) *gorm.DB { return c.db.Model(&Member{}).Where("tenant_id = ?", c.few()) }
 	races := []race{
 		{name: "gorm.G", work: func(c *caller) error { _, err := gorm.G[Member](c.db).Where("id = ?", c.few()).First(ctx); return err }},
-		{name: "repository Get", work: func(c *caller) error {
-			repo, err := repository.New[Member, int64](c.db)
-			if err == nil {
-				_, err = repo.Get(ctx, c.few())
-			}
-			return err
-		}},
+		{name: "repository Get", work: func(c *caller) error { _, err := c.members.Get(ctx, c.few()); return err }},
 		{name: "Raw and Scan, a row", work: func(c *caller) error {
 			return c.db.Raw("SELECT * FROM members WHERE id = ?", c.few()).Scan(new(Member)).Error
 		}},
