@@ -111,6 +111,9 @@ func (w *worker) connect() error {
 	config.Tracer = tracer{}
 	pool := sql.OpenDB(stdlib.GetConnector(*config))
 	pool.SetMaxIdleConns(4)
+	if err := fill(pool, 3); err != nil {
+		return err
+	}
 	w.db, err = gorm.Open(postgres.New(postgres.Config{Conn: pool}), &gorm.Config{
 		Logger: logger.Discard, PrepareStmt: w.Mode&1 != 0, SkipDefaultTransaction: w.Mode&2 != 0,
 	})
@@ -122,6 +125,21 @@ func (w *worker) connect() error {
 		TTL:    30 * time.Second, // so that a run outlasts many entries
 		Logger: slog.New(slog.DiscardHandler),
 	}))
+}
+
+// fill opens connections ahead, or a fault would be timed with the forks of a whole fleet's backends.
+func fill(pool *sql.DB, connections int) error {
+	for range connections {
+		conn, err := pool.Conn(context.Background())
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		if _, err := conn.ExecContext(context.Background(), "SELECT FROM registers WHERE id = 1"); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // A tracer marks the reads that reach PostgreSQL, so that hits are not the plugin's own claim.
